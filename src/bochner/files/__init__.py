@@ -1,0 +1,1 @@
+"""Tables, arrays, meshes and the model container: what is read from and written to disk."""

@@ -1,0 +1,1 @@
+"""Fitting methods. Each takes `Runs` in reference and reduced coordinates, and gives a `Fitted` map."""

@@ -1,0 +1,1 @@
+"""Gaussian-process regression with learned anisotropy, rotation and input warps."""

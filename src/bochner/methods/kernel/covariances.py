@@ -1,0 +1,159 @@
+"""The families of kernels that the evidence chooses among, with their gradients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from bochner.arrays import Array
+from bochner.methods.base import Runs
+from bochner.methods.evidence import Constants, Pullback
+from bochner.methods.kernel.kernels import PROFILES, ProductKernel, RadialKernel, squared_distances
+from bochner.methods.maps import Affine, Map, chain
+from bochner.methods.warp import Warp
+
+# A noise variance of this logarithm, against a signal of 1, starts the search where its gradient is still felt.
+FIRST_NOISE = -8.0
+
+
+@dataclass(frozen=True)
+class Features:
+    """The inputs as a kernel sees them: warped and then turned, where the constants hold "warp" and "rotation"."""
+
+    flat: Warp
+    warp: bool = True
+    rotate: bool = False
+
+    def start(self) -> Constants:
+        dimension = len(self.flat.centre)
+        wanted = {"warp": (self.warp, (dimension,)), "rotation": (self.rotate, (dimension, dimension))}
+        return {name: np.zeros(shape) for name, (used, shape) in wanted.items() if used}
+
+    def map(self, constants: Constants) -> Map:
+        return chain(self._warp(constants), Affine(_turn(constants))) if self.rotate else self._warp(constants)
+
+    def of(self, constants: Constants, points: Array) -> tuple[Array, Callable[[Array], Constants]]:
+        warp = self._warp(constants)
+        warped = warp(points)
+
+        def pullback(upstream: Array) -> Constants:
+            gradient = {}
+            if self.rotate:
+                gradient["rotation"], upstream = warped.T @ upstream, upstream @ _turn(constants).T
+            return gradient | ({"warp": warp.pullback(points, upstream)} if self.warp else {})
+
+        return warped @ _turn(constants) if self.rotate else warped, pullback
+
+    def _warp(self, constants: Constants) -> Warp:
+        return self.flat.bent(constants["warp"]) if self.warp else self.flat
+
+
+def _turn(constants: Constants) -> Array:
+    return np.eye(len(constants["rotation"])) + constants["rotation"]
+
+
+def first_scales(runs: Runs) -> Array:
+    """Logarithms of scales that follow the known relevance halfway, and leave every input a chance."""
+    scales = np.sqrt(runs.relevance + 0.1 / np.sqrt(len(runs.relevance)) / np.log1p(len(runs.relevance)))
+    return np.log(scales / np.linalg.norm(scales))
+
+
+@dataclass(frozen=True)
+class Radial:
+    features: Features
+    profiles: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return " + ".join(self.profiles) + ", rotated inputs" * self.features.rotate
+
+    def start(self, runs: Runs) -> Constants:
+        finer = np.arange(len(self.profiles))
+        return self.features.start() | {
+            "scales": first_scales(runs) + 0.8 * finer[:, None] - 0.3,
+            "amplitudes": -3.0 * finer,
+            "trend": np.zeros(2),
+            "noise": np.array(FIRST_NOISE),
+        }
+
+    def kernel(self, constants: Constants, centres: Array) -> RadialKernel:
+        scales, amplitudes, trend = (np.exp(constants[name]) for name in ("scales", "amplitudes", "trend"))
+        return RadialKernel(centres, self.profiles, scales, amplitudes, *trend.tolist())
+
+    def matrix(self, constants: Constants, runs: Runs) -> tuple[Array, Pullback]:
+        x, through_features = self.features.of(constants, runs.points)
+        matrix, through_kernel = self.on_features(constants, x)
+
+        def pullback(upstream: Array) -> Constants:
+            gradient, moved = through_kernel(upstream)
+            return gradient | through_features(moved)
+
+        return matrix, pullback
+
+    def on_features(self, constants: Constants, x: Array) -> tuple[Array, Callable[[Array], tuple[Constants, Array]]]:
+        """K on the features x, and a pullback that also gives the gradient in x."""
+        kernel = self.kernel(constants, x)
+        z = x * kernel.scales[:, None]
+        parts = [PROFILES[name](squared_distances(z[c], z[c]), True) for c, name in enumerate(self.profiles)]
+        matrix = z[0] @ (kernel.slope * z[0].T)
+        matrix += kernel.constant
+        for amplitude, (value, _) in zip(kernel.amplitudes, parts, strict=True):
+            matrix += amplitude * value
+
+        def pullback(upstream: Array) -> tuple[Constants, Array]:
+            moved = np.empty_like(z)
+            for c, (_, slope) in enumerate(parts):
+                pull = upstream * slope
+                moved[c] = 4 * kernel.amplitudes[c] * (pull.sum(axis=1)[:, None] * z[c] - pull @ z[c])
+            linear = kernel.slope * (upstream @ z[0])
+            moved[0] += 2 * linear
+            gradient = {
+                "scales": (moved * z).sum(axis=1),
+                "amplitudes": kernel.amplitudes * [np.vdot(upstream, value) for value, _ in parts],
+                "trend": np.array([kernel.constant * upstream.sum(), np.vdot(linear, z[0])]),
+            }
+            return gradient, np.einsum("cij,cj->ij", moved, kernel.scales)
+
+        return matrix, pullback
+
+
+@dataclass(frozen=True)
+class Product:
+    features: Features
+    profile: str
+
+    @property
+    def name(self) -> str:
+        return f"product of {self.profile}"
+
+    def start(self, runs: Runs) -> Constants:
+        scales = first_scales(runs)
+        return self.features.start() | {"scales": scales / 2, "shares": 2 * scales, "noise": np.array(FIRST_NOISE)}
+
+    def kernel(self, constants: Constants, centres: Array) -> ProductKernel:
+        return ProductKernel(centres, self.profile, np.exp(constants["scales"]), 0.999 * expit(constants["shares"]))
+
+    def matrix(self, constants: Constants, runs: Runs) -> tuple[Array, Pullback]:
+        x, through_features = self.features.of(constants, runs.points)
+        kernel = self.kernel(constants, x)
+        z = x * kernel.scales
+        matrix, parts = np.ones((len(x), len(x))), []
+        for column, share in zip(z.T, kernel.shares, strict=True):
+            difference = column[:, None] - column
+            value, slope = PROFILES[self.profile](difference * difference, True)
+            factor = 1 - share + share * value
+            matrix *= factor
+            parts.append((factor, slope * difference))
+
+        def pullback(upstream: Array) -> Constants:
+            weighted = upstream * matrix
+            total, shares, moved = weighted.sum(), np.empty(len(parts)), np.empty_like(z)
+            for j, (factor, slope) in enumerate(parts):
+                others = weighted / factor
+                shares[j] = total - others.sum()
+                moved[:, j] = 4 * kernel.shares[j] * np.einsum("ij,ij->i", others, slope)
+            gradient = {"scales": (moved * z).sum(axis=0), "shares": shares * expit(-constants["shares"])}
+            return gradient | through_features(moved * kernel.scales)
+
+        return matrix, pullback

@@ -1,0 +1,62 @@
+"""Fitting one family of kernels."""
+
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from bochner import progress
+from bochner.arrays import Array, squares
+from bochner.methods.base import MANY_RUNS, Fitted, Runs, audited, left_out
+from bochner.methods.evidence import SMALLEST_NOISE, Constants, precision, tune
+from bochner.methods.kernel.covariances import Product, Radial
+from bochner.methods.maps import Affine, chain
+from bochner.methods.ridge import inverse_factor, ridge
+
+# With many runs, the kernel's sections at this many of them span the fit (Nyström's method).
+CENTRES = 1_200
+# Small coordinates are noisier, so each may take the shared noise times one of these factors.
+NOISE_FACTORS = (10.0, 100.0, 3e3, 1e5)
+
+
+def fit_kernel(runs: Runs, covariance: Radial | Product, inherited: Constants | None = None) -> Fitted:
+    def tuned(rows: Runs, earlier: list[Constants]) -> Constants:
+        progress.note(f"kernel: {covariance.name}")
+        steps = runs.effort.tuning_steps // (2 if earlier else 1)
+        return tune(covariance, rows, steps, earlier or ([inherited] if inherited else [])).constants
+
+    return audited(runs, runs.effort.tuning_rows, tuned, partial(solve_kernel, runs, covariance))
+
+
+def solve_kernel(runs: Runs, covariance: Radial | Product, constants: Constants) -> Fitted:
+    features = covariance.features.map(constants)
+    centres = features(runs.for_tuning(CENTRES).points if len(runs) > MANY_RUNS else runs.points)
+    kernel = covariance.kernel(constants, centres)
+    matrix, noise = kernel(centres), float(np.exp(constants["noise"]))
+    if len(runs) > MANY_RUNS:
+        floor = 1e3 * SMALLEST_NOISE * matrix.diagonal().mean()
+        whiten = Affine(inverse_factor(matrix + floor * np.eye(len(matrix))).T)
+        fitted, held_out = ridge(chain(features, kernel, whiten), np.full(len(matrix), noise + floor), runs)
+    else:
+        weights, residuals = _weights(matrix, noise, runs)
+        fitted, held_out = chain(features, kernel, Affine(weights)), runs.targets - residuals
+    cost = len(centres) * (runs.targets.shape[1] + (centres.shape[1] + 150) * np.size(kernel.scales) / centres.shape[1])
+    return Fitted(fitted, held_out, f"kernel ({covariance.name})", cost, constants=constants)
+
+
+def _weights(matrix: Array, noise: float, runs: Runs) -> tuple[Array, Array]:
+    """K⁻¹C and the leave-one-out residuals. Each coordinate takes more noise for as long as that helps it."""
+    weights, residuals = np.empty((2, *runs.targets.shape))
+    best, active = np.full(runs.targets.shape[1], np.inf), np.arange(runs.targets.shape[1])
+    noise = max(noise, SMALLEST_NOISE * matrix.diagonal().mean())
+    for factor in (1.0, *NOISE_FACTORS):
+        inverse, lower = precision(matrix, noise * factor)
+        trial = linalg.cho_solve((lower.T, False), runs.targets, check_finite=False)
+        missed = runs.by_mode(left_out(inverse, trial, runs))
+        # A change must gain more than chance would.
+        loss = np.abs(missed).sum(axis=0) * (1 + (factor > 1) * 0.3 / np.sqrt(len(runs)))
+        active = active[loss[active] < best[active]]
+        weights[:, active], residuals[:, active], best[active] = trial[:, active], missed[:, active], loss[active]
+        if squares(residuals[:, active]).sum() <= 0.02 * squares(residuals).sum():
+            break
+    return weights, runs.by_mode(residuals, back=True)

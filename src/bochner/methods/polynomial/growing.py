@@ -1,0 +1,187 @@
+"""The growing polynomial: sparse Bayesian learning on a set of terms that spreads from those that matter.
+
+Each term has a prior variance, shared by all coordinates and fitted by the evidence. A round proposes neighbours of
+the weightiest terms, admits those that explain the residual, refits the variances and drops the terms whose
+variance has collapsed. There may be more terms than runs.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bochner import progress
+from bochner.arrays import Array, squares
+from bochner.methods.base import Fitted, Runs, audited
+from bochner.methods.polynomial.basis import Polynomials
+from bochner.methods.polynomial.indices import Term, raised
+from bochner.methods.ridge import inverse_factor, ridge
+
+# The residual variance at which targets of size 1 are reproduced to round-off.
+EXACT = 1e-29
+MOST_ROUNDS = 40
+# Rounds in a row that may fail to lower the leave-one-out error by 2%.
+PATIENCE = 2
+# Evidence updates of the variances in each round.
+UPDATES = 3
+# Candidates screened in a round, as a multiple of the terms that it may admit.
+SCREENED = 6
+# A term is dropped once the runs determine less than this share of it.
+COLLAPSED = 0.02
+HIGHEST_DEGREE = 60
+# With nearly as many terms as runs the evidence drives the noise to 0, so it is held at this share of the error.
+INTERPOLATING = 0.1
+# How far an undetermined variance moves to the trend in each update. It cut the error by a tenth on most problems.
+SMOOTHING = 0.6
+# The choice of terms settles by this many rows to a term.
+ROWS_PER_TERM = 4
+
+
+@dataclass(frozen=True)
+class Prior:
+    terms: list[Term]
+    variances: Array
+    noise: float
+    error: float = np.inf  # the mean norm of the leave-one-out residuals, on the rows that it was tuned on
+
+
+def fit_polynomial(runs: Runs) -> Fitted:
+    return audited(runs, ROWS_PER_TERM * runs.effort.terms, _grow, partial(_solve, runs))
+
+
+def fit_linear(runs: Runs) -> Fitted:
+    """The first round alone: a cheap first look at which inputs matter."""
+    most = ROWS_PER_TERM * max(250, runs.points.shape[1])
+    fitted = audited(runs, most, lambda rows, _: _linear(rows)[0], partial(_solve, runs))
+    return replace(fitted, label="linear")
+
+
+def _solve(runs: Runs, prior: Prior) -> Fitted:
+    basis = Polynomials.of(prior.terms, runs.laws)
+    fitted, held_out = ridge(basis, prior.noise / prior.variances, runs)
+    label = f"polynomial ({len(basis)} term{'s' * (len(basis) > 1)}, degree {basis.degrees.sum(axis=1).max()})"
+    cost = len(basis) * (runs.targets.shape[1] + 50)
+    return Fitted(fitted, held_out, label, cost, np.sqrt(prior.variances @ basis.involves()))
+
+
+def _linear(runs: Runs) -> tuple[Prior, Array, Array]:
+    dimension = runs.points.shape[1]
+    terms: list[Term] = [(), *(((j, 1),) for j in range(dimension))]
+    return _refit(Prior(terms, np.r_[1.0, np.full(dimension, 1 / dimension)], 0.1), runs, 4 * UPDATES)
+
+
+def _grow(runs: Runs, earlier: list[Prior]) -> Prior:
+    best = prior = min(earlier, key=lambda trial: trial.error) if earlier else _linear(runs)[0]
+    best, stalled = replace(best, error=np.inf), 0
+    most = max(min(runs.effort.terms, 2 * len(runs)), len(prior.terms) + 100)
+    for _ in range(MOST_ROUNDS):
+        prior, whitened, residual = _refit(prior, runs, UPDATES)
+        progress.note(f"polynomial: {len(prior.terms)} terms")
+        stalled = 0 if prior.error < 0.98 * best.error else stalled + 1
+        if prior.error < best.error:
+            best = prior
+        room = min(most - len(prior.terms), max(20, len(prior.terms) // 2))
+        if stalled > PATIENCE or room < 5 or prior.noise <= 100 * EXACT:
+            break
+        prior = _admit(prior, runs, whitened, residual, room)
+    return best
+
+
+def _refit(prior: Prior, runs: Runs, updates: int) -> tuple[Prior, Array, Array]:
+    """MacKay's fixed-point updates. Also gives ΦL⁻ᵀ, whose Gram matrix is the hat matrix, and the residual."""
+    basis = Polynomials.of(prior.terms, runs.laws)
+    design, traits = basis(runs.points), _traits(basis)
+    normal, moments = design.T @ design, design.T @ runs.targets
+    kept, variances, noise = np.arange(len(prior.terms)), prior.variances, prior.noise
+    for update in range(updates + 1):
+        progress.checkpoint()
+        penalties = noise / variances + 1e-14 * normal.diagonal()
+        factor = inverse_factor(normal + np.diag(penalties))
+        weights = factor.T @ (factor @ moments)
+        residual = runs.targets - design @ weights
+        if noise < 1e-12:
+            weights += factor.T @ (factor @ (design.T @ residual - penalties[:, None] * weights))
+            residual = runs.targets - design @ weights
+        if update == updates:
+            break
+        determined = np.clip(1 - penalties * squares(factor.T), 1e-12, 1)
+        noise = max(squares(residual).sum() / max(len(runs) - determined.sum(), 0.05 * len(runs)), EXACT)
+        if len(kept) > 0.8 * len(runs) and np.isfinite(prior.error):
+            noise = max(noise, (INTERPOLATING * prior.error) ** 2)
+        variances = np.maximum(squares(weights) / determined, 1e-3 * EXACT)
+        if basis.degrees.max() > 1:
+            variances = _smoothed(variances, determined, traits[kept])
+        alive = (determined > COLLAPSED) | (kept == 0)
+        if not alive.all():
+            kept, variances, design, moments = kept[alive], variances[alive], design[:, alive], moments[alive]
+            normal = normal[np.ix_(alive, alive)]
+    whitened = design @ factor.T
+    error = np.mean(np.sqrt(squares(residual)) / np.maximum(1 - squares(whitened), 1e-13))
+    return Prior([prior.terms[k] for k in kept], variances, noise, error), whitened, residual
+
+
+def _traits(basis: Polynomials) -> Array:
+    """What a term's log-variance is regressed on: its degree in each input, and how the degrees are spread."""
+    degrees = np.zeros((len(basis), basis.recurrence.shape[-1]))
+    np.add.at(degrees, (np.arange(len(basis))[:, None], basis.inputs), basis.degrees)
+    total = degrees.sum(axis=1)
+    shape = [
+        np.ones(len(basis)),
+        total == 0,
+        total == 1,
+        total,
+        (degrees > 0).sum(axis=1),
+        np.log1p(degrees).sum(axis=1),
+        total * np.log1p(total),
+    ]
+    return np.column_stack([*shape, degrees[:, (degrees > 0).sum(axis=0) > 1]])
+
+
+def _smoothed(variances: Array, determined: Array, traits: Array) -> Array:
+    """Draw the variances that the runs barely determine towards the trend of the others."""
+    own, weighted = np.log(variances), traits * determined[:, None]
+    trend = traits @ np.linalg.solve(weighted.T @ traits + 0.1 * np.eye(traits.shape[1]), weighted.T @ own)
+    return np.exp(own + SMOOTHING * (1 - determined) * (trend - own))
+
+
+def _admit(prior: Prior, runs: Runs, whitened: Array, residual: Array, room: int) -> Prior:
+    """Add the candidates that promise most, by what their parents weigh and by what the residual shows."""
+    candidates, expected = _neighbours(prior, runs, max(SCREENED * room, 300))
+    if not candidates:
+        return prior
+    design = Polynomials.of(candidates, runs.laws)(runs.points)
+    novelty = np.maximum(squares(design.T) - squares(design.T @ whitened), 1e-12 * len(runs))
+    # The squared coefficient that each would get alone, and what noise alone would make of that.
+    shown, chance = squares(design.T @ residual) / novelty**2, prior.noise / novelty
+    # The residual spreads over about this many independent coordinates, which sets how far chance can go.
+    energy = residual.T @ residual
+    freedom = np.trace(energy) ** 2 / max((energy**2).sum(), 1e-300)
+    ratio = np.maximum(shown / chance, 1)
+    score = freedom * (ratio - 1 - np.log(ratio)) / 2 + np.log(expected)
+    chosen = np.argsort(-score)[:room]
+    variances = np.maximum(shown - chance, np.minimum(expected, chance))[chosen]
+    return Prior(
+        prior.terms + [candidates[k] for k in chosen], np.r_[prior.variances, variances], prior.noise, prior.error
+    )
+
+
+def _neighbours(prior: Prior, runs: Runs, count: int) -> tuple[list[Term], Array]:
+    """Terms one or two degrees above a present one (two, to pass the gaps of odd and even functions)."""
+    basis = Polynomials.of(prior.terms, runs.laws)
+    variances = np.r_[prior.variances[1:].sum() + prior.noise, prior.variances[1:]]
+    share = variances @ basis.involves() / variances[0]
+    rate = 0.3 * np.sqrt(share) * np.sqrt(share.max()) + 0.01 / len(share) + 0.1 * prior.noise / variances[0]
+    promise = variances[:, None, None] * np.stack([rate, 0.3 * rate**1.5], axis=-1)
+    present = set(prior.terms)
+    found: dict[Term, float] = {}
+    # An input that matters only through its square has no parent to speak for it.
+    for j in np.argsort(-rate)[: count // 4].tolist():
+        found |= {((j, n),): prior.noise * 0.1**n for n in (1, 2) if ((j, n),) not in present}
+    order = np.argsort(-promise, axis=None)[: 8 * count]
+    for k, j, step in zip(*(part.tolist() for part in np.unravel_index(order, promise.shape)), strict=True):
+        term = raised(prior.terms[k], j, step + 1)
+        if term not in present and dict(term)[j] <= HIGHEST_DEGREE:
+            found[term] = found.get(term, 0.0) + promise[k, j, step]
+            if len(found) >= count:
+                break
+    return list(found), np.array(list(found.values()))

@@ -1,0 +1,1 @@
+"""Inputs and their distributions; the Hilbert space of fields and its reduction."""
