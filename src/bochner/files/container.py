@@ -64,6 +64,13 @@ def read(path: PathLike) -> Any:
         return decode(header["root"])
 
 
+def holds_model(path: PathLike) -> bool:
+    """Whether the file starts as a model does. A truncated one counts."""
+    with Path(path).open("rb") as file:
+        start = file.read(64)
+    return start.startswith(b"PK") and f"{HEADER}.npy".encode() in start
+
+
 @contextmanager
 def archive(path: PathLike, what: str) -> Iterator[Any]:
     """An open .npz file. Whatever shows inside the block that it is not `what` becomes an InputError."""

@@ -44,19 +44,16 @@ def is_one_at_a_time(points: Array) -> bool:
     return points.shape[1] > 1 and bool(((points != base).sum(axis=1) <= 1).all())
 
 
-def mismatched(points: Array, sample: Array) -> Array:
-    """The columns whose values clearly do not follow those of the large `sample`, by Kolmogorov's distance."""
+def not_uniform(points: Array) -> Array:
+    """The columns that are clearly not uniform on [−1, 1], by Kolmogorov's distance."""
     points = np.unique(points, axis=0)
     count, dimension = points.shape
-    limit = np.sqrt(np.log(2 * dimension / FALSE_ALARM) / 2 * (1 / count + 1 / len(sample)))
     distances = []
-    for column, expected in zip(points.T, np.sort(sample, axis=0).T, strict=True):
+    for column in points.T:
         values, counts = np.unique(column, return_counts=True)
         # A level of a grid stands for the stretch around it.
-        slack = counts.min() / count
-        levels = np.searchsorted(expected, values) / len(expected)
-        distances.append(np.abs(levels - (np.cumsum(counts) - counts / 2) / count).max() - slack / 2)
-    return np.flatnonzero(np.array(distances) > limit)
+        distances.append(np.abs((values + 1) / 2 - (np.cumsum(counts) - counts / 2) / count).max() - 0.5 / len(values))
+    return np.flatnonzero(np.array(distances) > np.sqrt(np.log(2 * dimension / (10 * FALSE_ALARM)) / (2 * count)))
 
 
 def dependent_pair(points: Array) -> tuple[int, int, float] | None:

@@ -24,7 +24,8 @@ class Inputs:
     """Named inputs, independent or joined by a Gaussian copula.
 
     `marginals` is a list, or a dict by name, of (low, high) pairs, numbers (fixed inputs) and continuous SciPy
-    distributions. `correlation` is the (d, d) correlation matrix of the inputs' normal scores.
+    distributions. `correlation` is the (d, d) correlation matrix of the inputs' normal scores. `groups` names
+    lists of inputs whose joint Sobol indices the report shows.
 
     >>> Inputs({"length": (1, 2), "load": scipy.stats.norm(10, 1)}, correlation=[[1, 0.5], [0.5, 1]])
     """
@@ -32,6 +33,7 @@ class Inputs:
     marginals: Any
     correlation: Any = None
     names: Any = None
+    groups: Any = None
     inferred_from: int = 0  # the number of runs whose box this is, or 0 if the user gave the distributions
 
     def __post_init__(self) -> None:
@@ -50,12 +52,44 @@ class Inputs:
         object.__setattr__(self, "names", names)
         object.__setattr__(self, "marginals", tuple(converted[id(law)] for law in laws))
         object.__setattr__(self, "correlation", _checked_correlation(self.correlation, len(laws)))
+        if self.groups is not None:
+            groups = dict(self.groups) if isinstance(self.groups, tuple) else self.groups
+            members = [tuple(names[j] for j in np.flatnonzero(row)) for row in self.membership(groups)]
+            object.__setattr__(self, "groups", tuple(zip(map(str, groups), members, strict=True)))
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __repr__(self) -> str:
         return f"Inputs({listing(self.names)})"
+
+    @property
+    def named(self) -> bool:
+        """Whether the names are the user's, and not x1, x2, …"""
+        return self.names != tuple(f"x{j + 1}" for j in range(len(self)))
+
+    def membership(self, groups: Any) -> Array:
+        """(groups, d): who belongs to each group, from a dict of lists of names or of positions counted from 0."""
+        if not isinstance(groups, Mapping) or not groups:
+            raise InputError("groups must be a dict from each group's name to a list of its inputs.")
+        rows = np.zeros((len(groups), len(self)), dtype=bool)
+        for row, (group, members) in zip(rows, groups.items(), strict=True):
+            members = np.atleast_1d(np.array(members, dtype=object))
+            known = [self.names[j] if not isinstance(j, str) and j in range(len(self)) else str(j) for j in members]
+            if missing := {name.casefold() for name in known} - {name.casefold() for name in self.names}:
+                raise InputError(f"Group {group!r} has {listing(missing)}, but the inputs are {listing(self.names)}.")
+            row[match_names(known, self.names, "inputs")] = True
+        return rows
+
+    def independent_groups(self) -> dict[str, list[str]] | None:
+        """The finest groups that are independent of each other. None if all the inputs are."""
+        if self.correlation is None:
+            return None
+        from scipy.sparse.csgraph import connected_components
+
+        count, labels = connected_components(self.correlation != 0)
+        groups = ([self.names[j] for j in np.flatnonzero(labels == k)] for k in range(count))
+        return {" & ".join(members): members for members in groups}
 
     @cached_property
     def varying(self) -> Array:
@@ -69,10 +103,14 @@ class Inputs:
 
     def table(self, points: Any, name: str) -> Array:
         """`points` as a finite float64 (n, d) array. A data frame's columns are matched by name."""
-        if hasattr(points, "columns") and not all(isinstance(column, int) for column in points.columns):
-            columns = list(points.columns)
-            points = points[[columns[j] for j in match_names(self.names, [str(c) for c in columns], name)]]
+        order = None
+        if (columns := column_names(points)) is not None:
+            if self.named or len(columns) != len(self) or {c.casefold() for c in columns} & set(self.names):
+                order = match_names(self.names, columns, name)
+            if order is not None and hasattr(points, "iloc"):  # its other columns may hold text
+                points, order = points.iloc[:, order], None
         array = real_array(points, name).astype(float, copy=False)
+        array = array if order is None else array[:, order]
         if array.ndim < 2 and (len(self) == 1 or array.size == len(self)):
             array = array.reshape(-1, len(self))
         if array.ndim != 2 or array.shape[1] != len(self):
@@ -81,10 +119,10 @@ class Inputs:
                 "Give one row for each point and one column for each input."
             )
         if not np.isfinite(array).all():
-            rows, columns = np.nonzero(~np.isfinite(array))
+            rows, places = np.nonzero(~np.isfinite(array))
             raise InputError(
                 f"{name} has NaN or infinite entries in rows {listing(np.unique(rows))} (counted from 0), "
-                f"for {listing(self.names[j] for j in np.unique(columns))}."
+                f"for {listing(self.names[j] for j in np.unique(places))}."
             )
         return array
 
@@ -150,13 +188,20 @@ class Inputs:
         return low - slack, high + slack
 
 
+def column_names(table: Any) -> tuple[str, ...] | None:
+    """A data frame's names, unless they are just its positions."""
+    columns = list(getattr(table, "columns", ()))
+    return None if all(isinstance(column, int) for column in columns) else tuple(map(str, columns))
+
+
 def match_names(wanted: Sequence[str], available: Sequence[str], where: str) -> list[int]:
     """The position in `available` of each wanted name. An exact match wins; otherwise case and padding are ignored."""
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
+    asked = set(wanted)
     for j, name in enumerate(available):
         exact.setdefault(name, []).append(j)
-        if name not in wanted:
+        if name not in asked:
             loose.setdefault(name.strip().casefold(), []).append(j)
     found = [exact.get(name) or loose.get(name.strip().casefold(), []) for name in wanted]
     if missing := [name for name, places in zip(wanted, found, strict=True) if not places]:

@@ -16,10 +16,11 @@ SCORES = np.linspace(-7, 7, 1025)
 # Polynomials in x converge slowly once the far quantiles lie this many spreads out; an exponential tail reaches 33.
 HEAVY_TAIL = 80.0
 
-LINKS: dict[str, tuple[Any, Any]] = {
-    "linear": (np.asarray, np.asarray),
-    "log": (np.log, np.exp),
-    "asinh": (np.arcsinh, np.sinh),
+# Each link, its inverse, and the inverse's derivative.
+LINKS: dict[str, tuple[Any, Any, Any]] = {
+    "linear": (np.asarray, np.asarray, np.ones_like),
+    "log": (np.log, np.exp, np.exp),
+    "asinh": (np.arcsinh, np.sinh, np.cosh),
 }
 
 
@@ -49,6 +50,17 @@ class Marginal:
     def bounded(self) -> bool:
         return bool(np.isfinite(self.high - self.low))
 
+    @property
+    def description(self) -> str:
+        if self.shape == "fixed":
+            return f"fixed at {self.low:.6g}"
+        if self.shape == "uniform":
+            return f"{'log-' * (self.link == 'log')}uniform, {self.low:.6g} to {self.high:.6g}"
+        if self.shape == "normal" and self.link == "linear":
+            return f"normal, mean {round(self.centre, 12 - int(np.log10(self.scale))):.6g}, deviation {self.scale:.6g}"
+        low, median, high = self.from_reference(self.quantile(np.array([0.05, 0.5, 0.95])))
+        return f"{'log-normal, ' * (self.shape == 'normal')}median {median:.4g}, 90% between {low:.4g} and {high:.4g}"
+
     def to_reference(self, x: Array) -> Array:
         return (LINKS[self.link][0]((x - self.shift) / self.unit) - self.centre) / self.scale
 
@@ -58,8 +70,7 @@ class Marginal:
     def slope(self, t: Array) -> Array:
         """dt/dx at the reference points t."""
         linked = self.centre + self.scale * t
-        stretch = {"linear": np.ones_like, "log": np.exp, "asinh": np.cosh}[self.link](linked)
-        return 1 / (self.unit * self.scale * stretch)
+        return 1 / (self.unit * self.scale * LINKS[self.link][2](linked))
 
     def quantile(self, levels: Array) -> Array:
         """The reference coordinate's quantiles."""

@@ -8,6 +8,7 @@ from scipy import linalg
 
 from bochner.arrays import Array, blocks, squares
 from bochner.errors import InputError
+from bochner.records import record
 from bochner.spaces.gram import INDEFINITE, ROUND_OFF, inner_products
 
 # Modes below this share of the fields' size are the round-off of the values themselves.
@@ -30,7 +31,7 @@ class Columns(Protocol):
     def __getitem__(self, key: tuple[slice, Any], /) -> Array: ...
 
 
-@dataclass(frozen=True)
+@record("basis")
 class Basis:
     """field = offset + coordinates @ vectors.
 

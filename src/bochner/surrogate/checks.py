@@ -8,7 +8,7 @@ import numpy as np
 from bochner.arrays import Array, blocks, real_array
 from bochner.errors import InputError, listing, warn
 from bochner.spaces import designs
-from bochner.spaces.inputs import Inputs
+from bochner.spaces.inputs import Inputs, column_names
 from bochner.spaces.marginal import Marginal
 
 FEWEST_RUNS = 5
@@ -51,7 +51,7 @@ class Checked:
 
 
 def checked(params: Any, values: Any, inputs: Any, drop_failed: bool) -> Checked:
-    output_names = _column_names(values)
+    output_names = column_names(values)
     values = real_array(values, "values")
     shape = getattr(params, "shape", None) or real_array(params, "params").shape
     if len(shape) not in (1, 2) or 0 in shape[1:]:
@@ -64,12 +64,12 @@ def checked(params: Any, values: Any, inputs: Any, drop_failed: bool) -> Checked
     dimension = shape[1] if len(shape) == 2 else 1
     _check_size(shape[0], dimension, Fields(values).shape[1])
 
-    given, names = inputs is not None, _column_names(params)
+    given, names = inputs is not None, column_names(params)
     if not isinstance(inputs, Inputs):
-        unnamed = not hasattr(inputs, "keys") and (not given or np.size(inputs := _listed(inputs)) == dimension)
-        inputs = Inputs(inputs if given else [(0, 1)] * dimension, names=names if unnamed else None)
-    elif names is not None and inputs.names == tuple(f"x{j + 1}" for j in range(dimension)) != names:
-        inputs = inputs if set(names) == set(inputs.names) else replace(inputs, names=names)
+        inputs = Inputs(inputs if given else [(0, 1)] * dimension)
+    unnamed = names is not None and not inputs.named and len(inputs) == dimension
+    if unnamed and not (given and {name.casefold() for name in names or ()} == set(inputs.names)):
+        inputs = replace(inputs, names=names)
     if names is not None and dimension > len(inputs):
         unused = {name.strip().casefold() for name in names} - {name.strip().casefold() for name in inputs.names}
         warn(f"params has columns that are not among the inputs, and are ignored: {listing(sorted(unused))}.")
@@ -91,15 +91,6 @@ def checked(params: Any, values: Any, inputs: Any, drop_failed: bool) -> Checked
         raise InputError("No input varies by more than round-off, so there is nothing to learn.")
     fields = Fields(values, np.flatnonzero(~failed) if failed.any() else None)
     return Checked(inputs, inputs.to_reference(table), fields, output_names, int(failed.sum()))
-
-
-def _listed(inputs: Any) -> Any:
-    return np.fromiter(inputs, object) if isinstance(inputs, list | tuple | np.ndarray) else inputs
-
-
-def _column_names(table: Any) -> tuple[str, ...] | None:
-    columns = list(getattr(table, "columns", []))
-    return None if all(isinstance(column, int) for column in columns) else tuple(map(str, columns))
 
 
 def _check_size(runs: int, dimension: int, outputs: int) -> None:

@@ -43,8 +43,9 @@ def doubts(data: Checked) -> Doubts:
         short = designs.uncovered(points, expected)
         if len(short):
             gaps = True
+            names = listing(inputs.names[j] for j in inputs.varying[short])
             warnings.append(
-                f"The runs cover only part of the distribution of {listing(inputs.names[j] for j in inputs.varying[short])}"
-                ". The model extrapolates over the rest, where its error may be larger than stated."
+                f"The runs cover only part of the distribution of {names}. The model extrapolates over the rest, "
+                "where its error may be larger than stated."
             )
     return Doubts((*notes, *warnings), tuple(warnings), gaps)

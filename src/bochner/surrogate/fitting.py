@@ -1,5 +1,6 @@
 """`fit`: check, reduce, search, blend, and measure the error."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -14,6 +15,7 @@ from bochner.methods.maps import Affine, Map, Sum, chain
 from bochner.methods.settings import Lasso, Network
 from bochner.spaces.gram import checked_gram
 from bochner.spaces.inputs import Inputs
+from bochner.spaces.mesh import Mesh
 from bochner.spaces.reduction import reduce
 from bochner.surrogate.blend import blend
 from bochner.surrogate.checks import checked
@@ -26,6 +28,8 @@ from bochner.surrogate.summary import NO_BETTER, Candidate
 
 # Modes are dropped from the end while that adds less than this to the error. The first few cost nothing to keep.
 TRUNCATION, FEW_MODES = 1.003, 32
+# Fields that vary by less than this share of their size are constant.
+ROUND_OFF = 1e-13
 # Below this many values, threads slow the reduction down.
 THREADED = 5_000_000
 
@@ -41,6 +45,7 @@ def fit(
     *,
     transforms: bool = True,
     drop_failed: bool = False,
+    mesh: Mesh | None = None,
 ) -> Surrogate:
     """Learn the map from a simulator's inputs to its whole output field.
 
@@ -55,6 +60,7 @@ def fit(
     effort: "quick", "normal" or "thorough". These are amounts of work, so `seed` fixes the result.
     transforms: whether to try input warps, principal axes and the field's logarithm.
     drop_failed: leave out the runs whose values hold NaN or infinity, and do not refuse them.
+    mesh: where the outputs lie, for plots and mesh files. It is saved with the model.
 
     >>> s = fit(params, values)
     >>> s.predict(points), s.error
@@ -68,12 +74,14 @@ def fit(
     with progress.showing("Fitting"):
         data = checked(params, values, inputs, drop_failed)
         gram = checked_gram(gram, data.fields.shape[1])
+        if mesh is not None:
+            mesh.place(data.fields.values.shape[1:])
         progress.note("reducing the fields")
         with threadpool_limits(1 if np.prod(data.fields.shape) < THREADED else None):
             reduction = reduce(data.fields, gram, centre=isinstance(method, str))
         reduced = Reduced.of(reduction, data.points, data.inputs.laws, EFFORTS[effort], int(seed))
         doubted = doubts(data)
-        if not len(reduced.basis.vectors):
+        if not len(reduced.basis.vectors) or reduced.size > 1 / ROUND_OFF:
             parts = _constant(reduced)
         elif isinstance(method, str):
             parts = _searched(reduced, data.inputs if doubted.gaps else None, method, transforms)
@@ -89,6 +97,7 @@ def fit(
         parts.candidates,
         doubted.notes + parts.notes,
         parts.validate,
+        mesh,
     )
     for message in doubted.warnings:
         warn(message)
@@ -99,7 +108,7 @@ def fit(
 
 def _constant(reduced: Reduced) -> Parts:
     nothing = Affine(np.zeros((reduced.runs.points.shape[1], 0)))
-    return Parts(reduced, 0, nothing, (), reduced.validated(reduced.runs.targets, 0))
+    return Parts(reduced, 0, nothing, (), replace(reduced.validated(0 * reduced.runs.targets, 0), variation=0.0))
 
 
 def _searched(reduced: Reduced, unexplored: Inputs | None, method: str, transforms: bool) -> Parts:
@@ -119,7 +128,7 @@ def _searched(reduced: Reduced, unexplored: Inputs | None, method: str, transfor
     whole = terms[0] if len(terms) == 1 else Sum(terms)
     floor = 0.0 if unexplored is None else _disagreement(unexplored, whole, rank, search)
     candidates = tuple(
-        Candidate(entry.method, entry.fitted.label, entry.error / reduced.size, float(weight))
+        Candidate(entry.method, entry.fitted.label, entry.error / reduced.size, float(weight), entry.fitted.cost)
         for entry, weight in zip(entries, blended.weights, strict=True)
     )
     notes = tuple(f"Dropped {failure}." for failure in search.failures)

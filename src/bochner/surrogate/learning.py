@@ -8,8 +8,7 @@ from threadpoolctl import threadpool_limits
 from bochner import progress
 from bochner.arrays import Array, squares
 from bochner.errors import InputError
-from bochner.methods.base import EFFORTS, Runs, shuffled
-from bochner.spaces import designs
+from bochner.methods.base import EFFORTS
 from bochner.spaces.marginal import Marginal
 from bochner.spaces.reduction import Basis
 from bochner.surrogate.checks import FEWEST_RUNS
@@ -48,9 +47,8 @@ def learning_curve(
     """
     if error < 1e-13:
         return LearningCurve(np.array([sample.count]), np.array([error]), 0.0)
-    position = shuffled(designs.repeats(sample.points), 0)
-    even = np.full(len(laws), len(laws) ** -0.5)
-    runs = Runs(sample.points, sample.targets, position, laws, EFFORTS["quick"], 0, even)
+    runs = sample.runs(laws, EFFORTS["quick"])
+    position = runs.position
     counts, errors = [], []
     with progress.showing("Learning curve"), threadpool_limits(1):
         for share in SHARES:

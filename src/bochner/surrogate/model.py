@@ -1,27 +1,37 @@
 """The surrogate: one linear basis times a map into it, and what is known of its error."""
 
+import html
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from bochner.arrays import Array, blocks
+from bochner.arrays import Array, blocks, real_array, rms
 from bochner.errors import InputError
 from bochner.files import container
 from bochner.files.atomic import PathLike, check_writable
+from bochner.methods.base import EFFORTS
 from bochner.methods.maps import Map
 from bochner.records import record
 from bochner.spaces.inputs import Inputs
+from bochner.spaces.mesh import Mesh
 from bochner.spaces.reduction import Basis
 from bochner.surrogate.learning import LearningCurve, learning_curve
-from bochner.surrogate.reduced import Sample
+from bochner.surrogate.reduced import Reduced, Sample
+from bochner.surrogate.sampling import EVALUATED, OfRuns, Sampler, check_distribution, evaluate
+from bochner.surrogate.sensitivity import Pairs, Sobol, Variances, variances
+from bochner.surrogate.statistics import ErrorBars, Statistics, checked_levels, checked_threshold
 from bochner.surrogate.summary import Candidate, Report
 from bochner.surrogate.validation import Validation
 
-# Points in a block of prediction: members hold about 2,000 numbers for each.
-PREDICTED = 2_000
+# The step of the gradient's fourth-order differences, in reference coordinates. It balances their truncation
+# against the round-off of an ill-conditioned kernel.
+STEP = 1e-3
+# Without a choice of inputs, pairs are formed among this many of the most influential.
+MOST_PAIRED = 10
 
 
 @record("surrogate")
@@ -37,23 +47,98 @@ class Surrogate:
     candidates: tuple[Candidate, ...]
     notes: tuple[str, ...]
     validate: Validation | Callable[[], Validation]
+    mesh: Mesh | None = None
+
+    def __post_init__(self) -> None:
+        if self.mesh is not None:
+            self.mesh.place(self.field_shape)
 
     def predict(self, points: Any) -> Array:
         """(n, d) points to (n, *field shape). One point of shape (d,) counts as n = 1."""
-        reference = self.inputs.query(points)
-        fields = np.empty((len(reference), len(self.basis.offset)))
-        for rows in blocks(len(reference), 1, PREDICTED):
-            self.basis.fields(self.map(reference[rows]), out=fields[rows])
-        return self.shaped(fields)
+        return self.shaped(self.at_reference(self.inputs.query(points)))
 
     def band(self, points: Any, level: float = 0.9) -> tuple[Array, Array]:
         """(low, high), each (n, *field shape), which hold a new run's value at a node with probability `level`."""
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level}.")
         reference = self.inputs.query(points)
-        coordinates = self.coordinates(reference)
+        coordinates = evaluate(self.map, reference, len(self.basis.vectors))
         fields, half = self.basis.fields(coordinates), self.validation.band.half_width(reference, coordinates, level)
         return self.shaped(fields - half), self.shaped(np.add(fields, half, out=fields))
+
+    def gradient(self, points: Any) -> Array:
+        """(n, d, *field shape): the derivative in each input, in the user's units. It is 0 for a fixed input."""
+        reference, rank = self.inputs.query(points), len(self.basis.vectors)
+        result = np.zeros((len(reference), len(self.inputs), len(self.basis.offset)))
+        for k, (j, law) in enumerate(zip(self.inputs.varying, self.inputs.laws, strict=True)):
+            moved = np.tile(reference, (4, 1, 1))
+            moved[:, :, k] += STEP * np.array([[-2], [-1], [1], [2]])
+            values = evaluate(self.map, moved.reshape(-1, moved.shape[2]), rank).reshape(4, len(reference), rank)
+            slope = np.tensordot(np.array([1, -8, 8, -1]) / (12 * STEP), values, 1)
+            result[:, j] = (slope * law.slope(reference[:, [k]])) @ self.basis.vectors
+        return self.shaped(result)
+
+    def functional(self, weights: Any) -> "Surrogate":
+        """The surrogate of linear functionals of the field, such as sensors or integrals. It never forms the field.
+
+        `weights` is a sparse or dense (q, K) matrix, a stack (q, *field shape), or one field for a scalar result.
+        """
+        outputs = len(self.basis.offset)
+        if not sparse.issparse(weights):
+            weights = real_array(weights, "weights")
+        scalar = weights.shape in (self.field_shape, (outputs,))
+        if not scalar and weights.shape[1:] not in (self.field_shape, (outputs,)):
+            raise InputError(
+                f"weights has shape {weights.shape}. Give one field {self.field_shape}, or rows of {outputs}."
+            )
+        matrix = weights.reshape(-1, outputs)
+        vectors, offset = (matrix @ self.basis.vectors.T).T, matrix @ self.basis.offset
+        if not np.isfinite(offset).all():
+            raise InputError("weights holds NaN or infinite entries.")
+        basis = Basis(offset, vectors, vectors)
+        sample = replace(self.sample, size=rms(basis.fields(self.sample.targets)) or 1.0)
+        own = {"field_shape": () if scalar else (len(offset),), "output_names": None, "mesh": None}
+        candidates = tuple(replace(c, error=np.nan) for c in self.candidates if c.weight)
+        validate = partial(_validated_functional, self, sample, basis)
+        return replace(self, basis=basis, sample=sample, candidates=candidates, validate=validate, **own)  # type: ignore[arg-type]
+
+    def mean(self) -> Array:
+        """The mean field over the inputs' distribution. `error_bars` has the accuracy of this and the next three."""
+        return self.shaped(self.statistics.mean())
+
+    def variance(self) -> Array:
+        return self.shaped(self.statistics.variance())
+
+    def quantile(self, levels: Any) -> Array:
+        """Pointwise quantiles: (len(levels), *field shape), or one field for one level."""
+        levels = checked_levels(levels)
+        return self.statistics.quantile(levels).reshape(levels.shape + self.field_shape)
+
+    def exceedance(self, threshold: Any) -> Array:
+        """The probability at each node of a value above `threshold`, a number or a field."""
+        return self.shaped(self.statistics.exceedance(checked_threshold(threshold, self.field_shape)))
+
+    @property
+    def error_bars(self) -> ErrorBars:
+        return ErrorBars(self.statistics, self.field_shape)
+
+    def sobol(self, groups: Any = None) -> Sobol:
+        """First-order and total Sobol indices of each input, or of `groups`: a dict of lists of inputs."""
+        sets = np.eye(len(self.inputs), dtype=bool) if groups is None else self.inputs.membership(groups)
+        names = self.inputs.names if groups is None else tuple(map(str, groups))
+        if (key := (names, sets.tobytes())) not in self._sobols:
+            self._sobols[key] = Sobol.of(names, self._variances(sets))
+        return self._sobols[key]
+
+    def sobol_pairs(self, among: Any = None) -> Pairs:
+        """Second-order indices of all pairs `among` these inputs, by default the ten most influential."""
+        if among is None:
+            among = np.sort(np.argsort(-np.nan_to_num(self.sobol().total), kind="stable")[:MOST_PAIRED]).tolist()
+        singles = np.unique(self.inputs.membership(dict(enumerate(among))), axis=0)[::-1]
+        if len(singles) < 2:
+            raise InputError("Pairs need at least two inputs.")
+        names = [self.inputs.names[j] for j in singles.argmax(axis=1)]
+        return Pairs.of(names, self._variances(Pairs.sets(singles)))
 
     @property
     def error(self) -> float:
@@ -90,18 +175,55 @@ class Surrogate:
     def validation(self) -> Validation:
         return self.validate if isinstance(self.validate, Validation) else self.validate()
 
-    def coordinates(self, reference: Array) -> Array:
-        """The map at reference points, in blocks."""
-        result = np.empty((len(reference), len(self.basis.vectors)))
-        for rows in blocks(len(reference), 1, PREDICTED):
-            result[rows] = self.map(reference[rows])
-        return result
+    @cached_property
+    def statistics(self) -> Statistics:
+        check_distribution(self.inputs, self.sample.points)
+        cost = sum(candidate.cost for candidate in self.candidates if candidate.weight)
+        sampler = Sampler(self.inputs, self.map, len(self.basis.vectors), cost)
+        return Statistics(sampler, self.basis, self.sample.count, self._missed)
+
+    @property
+    def statistics_of_runs(self) -> Statistics:
+        """The same for the runs themselves, which needs no distribution."""
+        return Statistics(
+            OfRuns(self.inputs, self.map, len(self.basis.vectors), 0.0, self.sample.targets),
+            self.basis,
+            self.sample.count,
+            self._missed,
+        )
+
+    def _missed(self) -> tuple[Array, float]:
+        return self.validation.node_error, self.error * self.sample.size
+
+    @cached_property
+    def _sobols(self) -> dict[Any, Sobol]:
+        return {}
+
+    def _variances(self, sets: Array) -> Variances:
+        return variances(self.statistics, self.field_shape, sets[:, self.inputs.varying])
+
+    def at_reference(self, reference: Array) -> Array:
+        """Flat fields (n, K) at reference points."""
+        fields = np.empty((len(reference), len(self.basis.offset)))
+        for rows in blocks(len(reference), 1, EVALUATED):
+            self.basis.fields(self.map(reference[rows]), out=fields[rows])
+        return fields
 
     def shaped(self, fields: Array) -> Array:
         return fields.reshape(fields.shape[:-1] + self.field_shape)
 
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self.report))}</pre>"
+
     def __repr__(self) -> str:
         return f"Surrogate({len(self.inputs)} inputs → {self.field_shape}, from {self.sample.count} runs)"
+
+
+def _validated_functional(model: Surrogate, sample: Sample, basis: Basis) -> Validation:
+    held_out = np.full(sample.targets.shape, np.nan)
+    held_out[model.validation.rows] = model.validation.held_out
+    reduced = Reduced(sample.runs(model.inputs.laws, EFFORTS["quick"]), basis, 1.0, sample.size)
+    return reduced.validated(held_out, len(basis.vectors))
 
 
 def read_surrogate(path: PathLike) -> Surrogate:

@@ -34,6 +34,7 @@ def fit_named(settings: Lasso | Network, inputs: Inputs, reduced: Reduced, gram:
     """The error takes further fits, so it is left until it is asked for."""
     if isinstance(settings, Lasso):
         fitted, label = _lasso(settings, inputs, reduced.runs, reduced.scale)
+        cost = len(reduced.runs) * (len(reduced.basis.vectors) + 50)
     else:
         fields = reduced.basis.fields(reduced.runs.targets)
         hidden, last, label = _network(settings, reduced.runs, fields, gram)
@@ -43,7 +44,8 @@ def fit_named(settings: Lasso | Network, inputs: Inputs, reduced: Reduced, gram:
         reduced = Reduced.of(own, reduced.runs.points, inputs.laws, reduced.runs.effort, reduced.runs.seed)
         output = both.coordinates[len(fields) :] / reduced.scale
         fitted = chain(hidden, Affine(output[:-1], output[-1]))
-    candidate = Candidate("polynomial" if isinstance(settings, Lasso) else "network", label, np.nan, 1.0)
+        cost = settings.width * (settings.layers * (settings.width + 150) + len(reduced.basis.vectors))
+    candidate = Candidate("polynomial" if isinstance(settings, Lasso) else "network", label, np.nan, 1.0, cost)
     validate = partial(_cross_validated, settings, inputs, reduced, gram)
     return Parts(reduced, len(reduced.basis.vectors), fitted, (candidate,), validate)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,14 @@ from bochner.spaces import designs
 from bochner.spaces.marginal import Marginal
 from bochner.spaces.reduction import Basis, Reduction
 from bochner.surrogate.summary import Candidate
-from bochner.surrogate.validation import Band, Validation, error_and_interval
+from bochner.surrogate.validation import Band, Validation, error_and_interval, node_sizes
 
 # A surrogate keeps this many runs, for its plots and its learning curve.
 MOST_SAMPLED = 4_000
+
+
+def _even(dimension: int) -> Array:
+    return np.full(dimension, dimension**-0.5)
 
 
 @record("sample")
@@ -26,7 +31,12 @@ class Sample:
     count: int  # of all the runs
     points: Array
     targets: Array  # coordinates in the surrogate's basis
+    position: Array  # as in `Runs`
     size: float  # the fields' root mean square norm, in the units of the coordinates
+
+    def runs(self, laws: tuple[Marginal, ...], effort: Effort) -> Runs:
+        position = self.position * self.count / len(self.position)
+        return Runs(self.points, self.targets, np.minimum(position, 1 - 1e-9), laws, effort, 0, _even(len(laws)))
 
 
 @dataclass(frozen=True)
@@ -41,8 +51,8 @@ class Reduced:
         """The reduction's basis is rescaled in place, since it may be gigabytes."""
         scale = rms(reduction.coordinates) or 1.0
         np.multiply(reduction.basis.vectors, scale, out=reduction.basis.vectors)
-        position, even = shuffled(designs.repeats(points), seed), np.full(len(laws), len(laws) ** -0.5)
-        runs = Runs(points, reduction.coordinates / scale, position, laws, effort, seed, even)
+        position = shuffled(designs.repeats(points), seed)
+        runs = Runs(points, reduction.coordinates / scale, position, laws, effort, seed, _even(len(laws)))
         return Reduced(runs, reduction.basis, scale, reduction.size / scale or 1.0)
 
     @property
@@ -50,12 +60,13 @@ class Reduced:
         return np.sort(np.argsort(self.runs.position, kind="stable")[:MOST_SAMPLED])
 
     def sample(self, rank: int) -> Sample:
-        return Sample(len(self.runs), self.runs.points[self.sampled], self.runs.targets[self.sampled, :rank], self.size)
+        runs = self.runs.select(self.sampled)
+        return Sample(len(self.runs), runs.points, runs.targets[:, :rank].copy(), runs.position, self.size)
 
     def validated(self, held_out: Array, rank: int, floor: float = 0.0) -> Validation:
         """For a model that keeps `rank` coordinates. Residuals are scaled up to a root mean square of `floor`."""
         runs, basis = self.runs, self.basis
-        tested = ~np.isnan(held_out).any(axis=1)
+        tested: Any = ~np.isnan(held_out).any(axis=1)
         predicted = held_out[tested, :rank]
         residuals = (held_out - runs.targets)[tested]
         if 0 < rms(residuals) < floor:
@@ -66,8 +77,9 @@ class Reduced:
         some = np.argsort(runs.position[tested], kind="stable")[:MOST_SAMPLED]
         band = Band.calibrated(runs.points[tested][some], predicted[some], residuals[some], basis)
         rows = np.flatnonzero(tested[self.sampled])
+        kept = (runs.targets[tested] + residuals)[np.isin(np.flatnonzero(tested), self.sampled), :rank]
         worst = float(squared.max() / squared.sum()) if error else 0.0
-        return Validation(error, interval, variation, worst, band, rows, held_out[self.sampled[rows], :rank])
+        return Validation(error, interval, variation, worst, band, node_sizes(residuals, basis), rows, kept)
 
 
 @dataclass(frozen=True)

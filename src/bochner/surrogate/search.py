@@ -19,6 +19,7 @@ from bochner.methods.kernel.covariances import Features, Product, Radial
 from bochner.methods.kernel.regression import fit_kernel
 from bochner.methods.network.tuned import Member, ensemble, train_member
 from bochner.methods.polynomial.growing import fit_linear, fit_polynomial
+from bochner.methods.rational.affine import fit_affine_system
 from bochner.methods.rational.regression import fit_rational
 from bochner.methods.warp import Warp
 from bochner.spaces.reduction import Basis
@@ -178,21 +179,23 @@ def _kernels(search: Search, stage: int, transforms: bool) -> Iterator[Job]:
 
 def _rationals(search: Search, stage: int, transforms: bool) -> Iterator[Job]:
     def job(scout: Entry, quadratic: bool = False, warp: bool = False, rotate: bool = False) -> Job:
-        runs = scout.view.runs
-        return (
-            "rational",
-            scout.view,
-            partial(fit_rational, runs, Features(Warp.flat(runs), warp, rotate), scout.own, quadratic),
-        )
+        features = Features(Warp.flat(scout.view.runs), warp, rotate)
+        return "rational", scout.view, partial(fit_rational, scout.view.runs, features, anchor(scout), quadratic)
 
+    def anchor(scout: Entry) -> Fitted:
+        best = search.scouts[0]
+        return scout.own if scout.view.after is not None else replace(best.view, before=None).restore(best.own)
+
+    dimension = search.scouts[0].view.runs.points.shape[1]
     if stage == 0:
         # The system is simplest in the simulator's own variables, so the plain view always gets its turn.
         plain = [scout for scout in search.scouts if scout.view.after is None]
         others = [scout for scout in search.undecided() if scout.view.after is not None]
         yield from map(job, (plain + others)[: 2 if search.runs.effort.breadth else 1])
+        for scout in plain if dimension <= MOST_MULTIPLIED else []:
+            yield "rational", scout.view, partial(fit_affine_system, scout.view.runs, anchor(scout))
         return
     scout = search.leader("rational")
-    dimension = scout.view.runs.points.shape[1]
     yield job(scout, quadratic=True)
     if transforms and dimension <= MOST_ROTATED:
         yield job(scout, warp=True)

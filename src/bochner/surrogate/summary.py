@@ -15,6 +15,7 @@ class Candidate:
     label: str
     error: float  # held-out, relative
     weight: float  # in the blend
+    cost: float  # multiplications for one prediction, roughly
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +33,13 @@ class Report:
     notes: tuple[str, ...]
 
     @property
+    def extent(self) -> str:
+        outputs = "×".join(map(str, self.field_shape or (1,)))
+        return (
+            f"{self.runs} runs, {self.inputs} input{'s' * (self.inputs > 1)}, {outputs} output{'s' * (outputs != '1')}"
+        )
+
+    @property
     def verdict(self) -> str:
         share = self.error_about_mean
         if math.isnan(share):
@@ -44,11 +52,9 @@ class Report:
 
     def __repr__(self) -> str:
         low, high = self.error_interval
-        outputs = "×".join(map(str, self.field_shape or (1,)))
         lines = [
             self.verdict,
-            f"runs    {self.runs}, with {self.inputs} input{'s' * (self.inputs > 1)} and {outputs} "
-            f"output{'s' * (outputs != '1')} ({self.modes} mode{'s' * (self.modes != 1)} kept)",
+            f"data    {self.extent} ({self.modes} mode{'s' * (self.modes != 1)} kept)",
             f"error   {self.error:.2e} of the field's size (90% interval {low:.1e} to {high:.1e})",
         ]
         chosen = sorted((c for c in self.candidates if c.weight), key=lambda c: -c.weight)

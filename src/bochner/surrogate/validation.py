@@ -13,8 +13,10 @@ MISMATCH = 0.06
 # Where few rows carry the error, the worst points have probably not been seen, so the upper end reaches further.
 SKEW = 2.0
 BAND_LEVELS = special.expit(np.linspace(-7, 7, 281))
-# Bands are calibrated on this many nodes at most, and their width at a node comes from this many mixes of rows.
-BAND_NODES, BAND_SKETCH = 2_000, 128
+# Bands are calibrated on this many nodes at most.
+BAND_NODES = 2_000
+# In a large field the error at each node comes from this many random mixes of the rows, to within about 7%.
+SKETCH = 96
 
 
 def error_and_interval(squared_errors: Array, groups: Array) -> tuple[float, tuple[float, float]]:
@@ -60,12 +62,7 @@ class Band:
             slopes = np.linalg.solve(normal, centred.T @ logs)
         scaled = residuals / np.exp(traits @ slopes)[:, None]
 
-        sketch = scaled / np.sqrt(len(scaled))
-        if min(scaled.shape) > BAND_SKETCH and len(basis.offset) > BAND_NODES:
-            sketch = rng.normal(0, BAND_SKETCH**-0.5, (BAND_SKETCH, len(scaled))) @ sketch
-        sketch = np.linalg.qr(sketch, mode="r") if sketch.size else sketch
-        parts = blocks(len(basis.offset), len(basis.vectors))
-        spread = np.sqrt(np.concatenate([squares(basis.vectors[:, part].T @ sketch.T) for part in parts]))
+        spread = node_sizes(scaled, basis)
         nodes = rng.permutation(np.flatnonzero(spread > 1e-12 * spread.max()))[:BAND_NODES]
         ratios = np.abs(scaled @ basis.vectors[:, nodes]).ravel() / np.tile(spread[nodes], len(scaled))
         # The conformal correction: n rows cover a new one with probability level · n/(n + 1) otherwise.
@@ -75,6 +72,16 @@ class Band:
     def half_width(self, points: Array, predicted: Array, level: float) -> Array:
         scale = np.exp(_traits(points, predicted, self.centre, self.stretch) @ self.slopes)
         return np.outer(np.interp(level, BAND_LEVELS, self.quantiles) * scale, self.spread)
+
+
+def node_sizes(coordinates: Array, basis: Basis) -> Array:
+    """The root mean square, at each node, of the fields `coordinates @ vectors`."""
+    sketch = coordinates / np.sqrt(len(coordinates))
+    if min(sketch.shape) > SKETCH and len(basis.offset) > 10 * BAND_NODES:
+        sketch = np.random.default_rng(0).normal(0, SKETCH**-0.5, (SKETCH, len(sketch))) @ sketch
+    sketch = np.asarray(np.linalg.qr(sketch, mode="r")) if len(sketch) > sketch.shape[1] > 0 else sketch
+    parts = blocks(len(basis.offset), max(sketch.shape))
+    return np.sqrt(np.concatenate([squares(basis.vectors[:, part].T @ sketch.T) for part in parts]))
 
 
 def _traits(points: Array, predicted: Array, centre: Array, stretch: Array) -> Array:
@@ -93,5 +100,6 @@ class Validation:
     variation: float  # of the runs about their mean, relative to their size: the error of predicting the mean
     worst_share: float  # of the squared error that is in one row
     band: Band
+    node_error: Array  # (K,) the root mean square error at each node, in the user's units
     rows: Array  # the runs that were held out, as positions in the surrogate's `Sample`
     held_out: Array  # their predicted coordinates

@@ -69,7 +69,8 @@ def train(settings: Network, points: Array, values: Array, gram: Any, seed: int)
 
     advance = jax.jit(lambda x, y, state, orders: jax.lax.scan(partial(epoch, x, y), state, orders))
     first: dict[str, Any] = {"layers": layers, "loss": np.float32(np.inf), "epoch": np.int32(0)}
-    state, losses = first | {"moments": adam.init(layers), "saved": first}, []
+    state: dict[str, Any] = first | {"moments": adam.init(layers), "saved": first}
+    losses = []
     data = jax.device_put((np.float32(points), np.float32(values)))
     with jax.default_matmul_precision("highest"):
         while state["loss"] > settings.tolerance and state["epoch"] < settings.epochs:

@@ -80,7 +80,7 @@ def ensemble(runs: Runs, members: list[Member]) -> Fitted:
     layers = tuple(np.stack(stack) for stack in zip(*(member.layers for member in members), strict=True))
     output = Affine(
         np.vstack([member.output.matrix for member in members]) / count,
-        np.mean([member.output.shift for member in members], axis=0),
+        sum(member.output.shift for member in members) / count,
     )
     tests = np.sum([member.left_out for member in members], axis=0)
     total, energy = np.sum([m.residuals for m in members], axis=0), np.sum([squares(m.residuals) for m in members], 0)

@@ -70,7 +70,8 @@ def maxima(terms: list[Term], laws: Sequence[Marginal], points: Array) -> Array:
         law.quantile(np.array([0.0, 1.0])) if law.bounded else (column.min(), column.max())
         for law, column in zip(laws, points.T, strict=True)
     ]
+    low, high = np.transpose(np.array(ends))
     factors = sorted({factor for term in terms for factor in term})
-    values = Polynomials.of([(), *((factor,) for factor in factors)], laws)(np.linspace(*np.transpose(ends), 257))
+    values = Polynomials.of([(), *((factor,) for factor in factors)], laws)(np.linspace(low, high, 257))
     largest = dict(zip(factors, np.abs(values).max(axis=0)[1:], strict=True))
     return np.array([np.prod([largest[factor] for factor in term]) for term in terms])

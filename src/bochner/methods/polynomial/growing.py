@@ -15,10 +15,11 @@ from bochner.arrays import Array, squares
 from bochner.methods.base import Fitted, Runs, audited
 from bochner.methods.polynomial.basis import Polynomials
 from bochner.methods.polynomial.indices import Term, raised
-from bochner.methods.ridge import inverse_factor, ridge
+from bochner.methods.polynomial.trend import Trend
+from bochner.methods.ridge import penalised, ridge
 
 # The residual variance at which targets of size 1 are reproduced to round-off.
-EXACT = 1e-29
+EXACT = 1e-31
 MOST_ROUNDS = 40
 # Rounds in a row that may fail to lower the leave-one-out error by 2%.
 PATIENCE = 2
@@ -29,10 +30,11 @@ SCREENED = 6
 # A term is dropped once the runs determine less than this share of it.
 COLLAPSED = 0.02
 HIGHEST_DEGREE = 60
+TERMS_PER_RUN = 3
 # With nearly as many terms as runs the evidence drives the noise to 0, so it is held at this share of the error.
 INTERPOLATING = 0.1
-# How far an undetermined variance moves to the trend in each update. It cut the error by a tenth on most problems.
-SMOOTHING = 0.6
+# How far in each update a variance moves to the trend, if the runs determine its term fully. Otherwise further.
+SMOOTHING = 0.15
 # The choice of terms settles by this many rows to a term.
 ROWS_PER_TERM = 4
 
@@ -73,7 +75,7 @@ def _linear(runs: Runs) -> tuple[Prior, Array, Array]:
 def _grow(runs: Runs, earlier: list[Prior]) -> Prior:
     best = prior = min(earlier, key=lambda trial: trial.error) if earlier else _linear(runs)[0]
     best, stalled = replace(best, error=np.inf), 0
-    most = max(min(runs.effort.terms, 2 * len(runs)), len(prior.terms) + 100)
+    most = max(min(runs.effort.terms, TERMS_PER_RUN * len(runs)), len(prior.terms) + 100)
     for _ in range(MOST_ROUNDS):
         prior, whitened, residual = _refit(prior, runs, UPDATES)
         progress.note(f"polynomial: {len(prior.terms)} terms")
@@ -89,19 +91,13 @@ def _grow(runs: Runs, earlier: list[Prior]) -> Prior:
 
 def _refit(prior: Prior, runs: Runs, updates: int) -> tuple[Prior, Array, Array]:
     """MacKay's fixed-point updates. Also gives ΦL⁻ᵀ, whose Gram matrix is the hat matrix, and the residual."""
-    basis = Polynomials.of(prior.terms, runs.laws)
-    design, traits = basis(runs.points), _traits(basis)
-    normal, moments = design.T @ design, design.T @ runs.targets
+    design, trend = Polynomials.of(prior.terms, runs.laws)(runs.points), Trend.of(prior.terms)
+    normal = design.T @ design
     kept, variances, noise = np.arange(len(prior.terms)), prior.variances, prior.noise
     for update in range(updates + 1):
         progress.checkpoint()
-        penalties = noise / variances + 1e-14 * normal.diagonal()
-        factor = inverse_factor(normal + np.diag(penalties))
-        weights = factor.T @ (factor @ moments)
-        residual = runs.targets - design @ weights
-        if noise < 1e-12:
-            weights += factor.T @ (factor @ (design.T @ residual - penalties[:, None] * weights))
-            residual = runs.targets - design @ weights
+        penalties = noise / variances
+        weights, factor, residual = penalised(design, normal, penalties, runs.targets)
         if update == updates:
             break
         determined = np.clip(1 - penalties * squares(factor.T), 1e-12, 1)
@@ -109,39 +105,21 @@ def _refit(prior: Prior, runs: Runs, updates: int) -> tuple[Prior, Array, Array]
         if len(kept) > 0.8 * len(runs) and np.isfinite(prior.error):
             noise = max(noise, (INTERPOLATING * prior.error) ** 2)
         variances = np.maximum(squares(weights) / determined, 1e-3 * EXACT)
-        if basis.degrees.max() > 1:
-            variances = _smoothed(variances, determined, traits[kept])
+        if trend.curved:
+            expected, own = trend.expected(kept, variances, determined, _unseen(noise, runs))[kept], np.log(variances)
+            variances = np.exp(expected + (1 - SMOOTHING) * determined * (own - expected))
         alive = (determined > COLLAPSED) | (kept == 0)
         if not alive.all():
-            kept, variances, design, moments = kept[alive], variances[alive], design[:, alive], moments[alive]
+            kept, variances, design = kept[alive], variances[alive], design[:, alive]
             normal = normal[np.ix_(alive, alive)]
     whitened = design @ factor.T
     error = np.mean(np.sqrt(squares(residual)) / np.maximum(1 - squares(whitened), 1e-13))
     return Prior([prior.terms[k] for k in kept], variances, noise, error), whitened, residual
 
 
-def _traits(basis: Polynomials) -> Array:
-    """What a term's log-variance is regressed on: its degree in each input, and how the degrees are spread."""
-    degrees = np.zeros((len(basis), basis.recurrence.shape[-1]))
-    np.add.at(degrees, (np.arange(len(basis))[:, None], basis.inputs), basis.degrees)
-    total = degrees.sum(axis=1)
-    shape = [
-        np.ones(len(basis)),
-        total == 0,
-        total == 1,
-        total,
-        (degrees > 0).sum(axis=1),
-        np.log1p(degrees).sum(axis=1),
-        total * np.log1p(total),
-    ]
-    return np.column_stack([*shape, degrees[:, (degrees > 0).sum(axis=0) > 1]])
-
-
-def _smoothed(variances: Array, determined: Array, traits: Array) -> Array:
-    """Draw the variances that the runs barely determine towards the trend of the others."""
-    own, weighted = np.log(variances), traits * determined[:, None]
-    trend = traits @ np.linalg.solve(weighted.T @ traits + 0.1 * np.eye(traits.shape[1]), weighted.T @ own)
-    return np.exp(own + SMOOTHING * (1 - determined) * (trend - own))
+def _unseen(noise: float, runs: Runs) -> float:
+    """The variance of a term too small for the runs to show."""
+    return 0.1 * noise / len(runs)
 
 
 def _admit(prior: Prior, runs: Runs, whitened: Array, residual: Array, room: int) -> Prior:
@@ -150,6 +128,9 @@ def _admit(prior: Prior, runs: Runs, whitened: Array, residual: Array, room: int
     if not candidates:
         return prior
     design = Polynomials.of(candidates, runs.laws)(runs.points)
+    if (count := len(prior.terms)) > 3 * runs.points.shape[1]:
+        known = np.arange(count), prior.variances, np.ones(count), _unseen(prior.noise, runs)
+        expected = np.sqrt(expected * np.exp(Trend.of(prior.terms + candidates).expected(*known)[count:])) + 1e-300
     novelty = np.maximum(squares(design.T) - squares(design.T @ whitened), 1e-12 * len(runs))
     # The squared coefficient that each would get alone, and what noise alone would make of that.
     shown, chance = squares(design.T @ residual) / novelty**2, prior.noise / novelty

@@ -42,7 +42,7 @@ def lower_set(indices: Any) -> list[Term]:
 def raised(term: Term, j: int, by: int) -> Term:
     degrees = dict(term)
     degrees[j] = degrees.get(j, 0) + by
-    return tuple(sorted(degrees.items()))
+    return tuple(sorted(factor for factor in degrees.items() if factor[1]))
 
 
 def packed(terms: Iterable[Term]) -> tuple[Array, Array]:

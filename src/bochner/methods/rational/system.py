@@ -30,6 +30,13 @@ class Coupling:
     local: float  # the Gaussian's amplitude
     quadratic: Array | None  # (2,) k₂'s coefficients, or None for a linear system
 
+    @property
+    def steps(self) -> int:
+        return 1 if self.quadratic is None else NEWTON_STEPS
+
+    def __call__(self, x: Array) -> tuple[Array, Array | None]:
+        return self.parts(x)[2:]
+
     def parts(self, x: Array) -> tuple[Array, Array, Array, Array | None]:
         """⟨z, z′⟩, the Gaussian, k₁ and k₂, each (n, m)."""
         z, centres = x * self.scales, self.centres * self.scales
@@ -38,6 +45,17 @@ class Coupling:
         first *= self.local
         first += inner * (self.cubic[0] + inner * (self.cubic[1] + inner * self.cubic[2]))
         return inner, bump, first, None if self.quadratic is None else self.quadratic[0] + self.quadratic[1] * inner
+
+
+@record("affine coupling")
+class AffineCoupling:
+    """k₁ = x @ matrix, and no k₂."""
+
+    matrix: Array
+    steps = 1
+
+    def __call__(self, x: Array) -> tuple[Array, Array | None]:
+        return x @ self.matrix, None
 
 
 def bracket(first: Array, second: Array | None, overlap: Array) -> tuple[Array, Array]:
@@ -60,7 +78,7 @@ class System:
 
     features: Map
     base: Map  # k₀, from features
-    coupling: Coupling
+    coupling: Coupling | AffineCoupling
     weights: Array  # α, (m, r)
     states: Array  # z, (m, r)
     anchor: Map
@@ -77,7 +95,7 @@ class System:
 
     def _block(self, points: Array) -> tuple[Array, Array]:
         x = self.features(points)
-        base, (_, _, first, second) = self.base(x), self.coupling.parts(x)
+        base, (first, second) = self.base(x), self.coupling(x)
 
         def linearised(c: Array) -> tuple[Array, Array]:
             value, slope = bracket(first, second, c @ self.states.T)
@@ -94,7 +112,7 @@ class System:
         `linearised(c)` gives g(c) and W(I − g′(c))L. For a linear system ‖u‖ ≤ ‖W(anchor − g(anchor))‖/(2√pull),
         even at a pole.
         """
-        u, steps = np.zeros_like(anchor), 1 if self.coupling.quadratic is None else NEWTON_STEPS
+        u, steps = np.zeros_like(anchor), self.coupling.steps
         for step in range(steps):
             c = anchor + u @ self.spread.T
             image, matrices = linearised(c)

@@ -1,0 +1,3 @@
+from bochner.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""bochner behind other tools' interfaces."""

@@ -1,0 +1,1 @@
+"""Plots of a surrogate, and the page that holds them."""
