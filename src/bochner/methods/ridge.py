@@ -28,7 +28,7 @@ def penalised(design: Array, normal: Array, penalties: Array, targets: Array) ->
         stacked = np.block(
             [[design, targets], [np.diag(np.sqrt(penalties)), np.zeros((len(normal), targets.shape[1]))]]
         )
-        upper = np.linalg.qr(stacked, mode="r")[: len(normal)]
+        upper = np.asarray(np.linalg.qr(stacked, mode="r"))[: len(normal)]
         factor = linalg.lapack.dtrtri(upper[:, : len(normal)])[0].T
         weights = linalg.solve_triangular(upper[:, : len(normal)], upper[:, len(normal) :])
     return weights, factor, targets - design @ weights

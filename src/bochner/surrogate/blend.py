@@ -11,8 +11,8 @@ from bochner.methods.base import Fitted, Runs
 RESAMPLES = 60
 # A member stays only if the blend would be this much worse without it: more if it slows prediction much.
 WORTH, WORTH_IF_SLOW = 1.005, 1.04
-# Rows whose say in the weights is capped.
-HARDEST = 3
+# At most this many rows have their say in the weights limited, if they hold this share of the squared error.
+HARDEST, DOMINANT = 3, 0.15
 # A weight below this mostly fits one row.
 SLIGHT = 0.02
 
@@ -49,7 +49,7 @@ def _blend(members: list[Fitted], runs: Runs) -> Blend:
     rows = np.flatnonzero(~np.any([np.isnan(member.held_out[:, 0]) for member in members], axis=0))
     residuals = np.stack([member.held_out[rows] - runs.targets[rows] for member in members], axis=1)
     products = residuals @ residuals.swapaxes(1, 2)
-    products *= _tempering(np.einsum("ikk->ik", products))[:, None, None]
+    _temper(products)
     kept = _worth_keeping(products, np.array([member.cost for member in members]))
 
     groups = np.unique(runs.position[rows], return_inverse=True)[1]
@@ -68,12 +68,19 @@ def _blend(members: list[Fitted], runs: Runs) -> Blend:
     return Blend(weights, held_out)
 
 
-def _tempering(squared: Array) -> Array:
-    """Row weights that bring the few hardest rows down to the next. Otherwise the blend would be chosen to cancel
-    the members' errors on one of them, which it can always do and which says nothing about other points."""
-    totals = np.sqrt(squared).sum(axis=0)
-    hardness = np.exp(np.log(squared[:, totals <= 3 * totals.min()] + 1e-300).mean(axis=1))
-    return np.minimum(1, np.sort(hardness)[-min(HARDEST + 1, len(hardness))] / hardness)
+def _temper(products: Array) -> None:
+    """Limit the say of the few hardest rows, in place.
+
+    Some blend can always cancel the members' errors on one row, which says nothing about other points. So there
+    the errors count as parallel. Such a row's weight is also brought halfway, in logarithm, to that of the next.
+    """
+    norms = np.sqrt(np.einsum("ikk->ik", products))
+    totals = norms.sum(axis=0)
+    hardness = np.exp(np.log(norms[:, totals <= 3 * totals.min()] + 1e-150).mean(axis=1))
+    *_, ordinary = order = np.argsort(-hardness)[: HARDEST + 1]
+    for row in order[:-1]:
+        if hardness[row] ** 2 > DOMINANT * (hardness @ hardness) or hardness[row] > 2 * hardness[ordinary]:
+            products[row] = np.outer(norms[row], norms[row]) * hardness[ordinary] / hardness[row]
 
 
 def _worth_keeping(products: Array, costs: Array) -> list[int]:

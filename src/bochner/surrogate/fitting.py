@@ -1,6 +1,7 @@
 """`fit`: check, reduce, search, blend, and measure the error."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -8,28 +9,23 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bochner import progress
-from bochner.arrays import Array, rms
 from bochner.errors import InputError, listing, warn
-from bochner.methods.base import EFFORTS
-from bochner.methods.maps import Affine, Map, Sum, chain
+from bochner.methods.base import EFFORTS, Effort
 from bochner.methods.settings import Lasso, Network
 from bochner.spaces.gram import checked_gram
-from bochner.spaces.inputs import Inputs
 from bochner.spaces.mesh import Mesh
-from bochner.spaces.reduction import reduce
-from bochner.surrogate.blend import blend
-from bochner.surrogate.checks import checked
+from bochner.spaces.reduction import Columns, Reduction, reduce
+from bochner.surrogate import scales
+from bochner.surrogate.automatic import choose
+from bochner.surrogate.checks import Checked, checked
 from bochner.surrogate.doubts import doubts
 from bochner.surrogate.model import Surrogate
 from bochner.surrogate.named import fit_named
 from bochner.surrogate.reduced import Parts, Reduced
-from bochner.surrogate.search import METHODS, Search
-from bochner.surrogate.summary import NO_BETTER, Candidate
+from bochner.surrogate.search import METHODS
+from bochner.surrogate.summary import NO_BETTER
+from bochner.surrogate.widening import reduce_with_room
 
-# Modes are dropped from the end while that adds less than this to the error. The first few cost nothing to keep.
-TRUNCATION, FEW_MODES = 1.003, 32
-# Fields that vary by less than this share of their size are constant.
-ROUND_OFF = 1e-13
 # Below this many values, threads slow the reduction down.
 THREADED = 5_000_000
 
@@ -76,17 +72,8 @@ def fit(
         gram = checked_gram(gram, data.fields.shape[1])
         if mesh is not None:
             mesh.place(data.fields.values.shape[1:])
-        progress.note("reducing the fields")
-        with threadpool_limits(1 if np.prod(data.fields.shape) < THREADED else None):
-            reduction = reduce(data.fields, gram, centre=isinstance(method, str))
-        reduced = Reduced.of(reduction, data.points, data.inputs.laws, EFFORTS[effort], int(seed))
         doubted = doubts(data)
-        if not len(reduced.basis.vectors) or reduced.size > 1 / ROUND_OFF:
-            parts = _constant(reduced)
-        elif isinstance(method, str):
-            parts = _searched(reduced, data.inputs if doubted.gaps else None, method, transforms)
-        else:
-            parts = fit_named(method, data.inputs, reduced, gram)
+        parts = _fitted(data, gram, method, EFFORTS[effort], int(seed), transforms, doubted.gaps)
     model = Surrogate(
         data.inputs,
         data.fields.values.shape[1:],
@@ -106,56 +93,21 @@ def fit(
     return model
 
 
-def _constant(reduced: Reduced) -> Parts:
-    nothing = Affine(np.zeros((reduced.runs.points.shape[1], 0)))
-    return Parts(reduced, 0, nothing, (), replace(reduced.validated(0 * reduced.runs.targets, 0), variation=0.0))
+def _fitted(
+    data: Checked, gram: Any, method: str | Lasso | Network, effort: Effort, seed: int, transforms: bool, gaps: bool
+) -> Parts:
+    def reduced(fields: Columns, reduction: Callable[[Columns, Any], Reduction]) -> Reduced:
+        progress.note("reducing the fields")
+        with threadpool_limits(1 if np.prod(fields.shape) < THREADED else None):
+            return Reduced.of(reduction(fields, gram), data.points, data.inputs.laws, effort, seed)
 
-
-def _searched(reduced: Reduced, unexplored: Inputs | None, method: str, transforms: bool) -> Parts:
-    """`unexplored` are the inputs, if the runs leave gaps in them."""
-    runs, basis = reduced.runs, reduced.basis
-    search = Search(runs, tuple(METHODS) if method == "auto" else (method,))
-    # The members run side by side, which suits matrices of this size better than threads inside each product.
-    with threadpool_limits(1):
-        entries = search.run(basis, transforms)
-        if not entries:
-            raise InputError(f"Every model failed on these runs ({listing(search.failures)}). Try another method.")
-        blended = blend([entry.fitted for entry in entries], runs)
-
-    rank, held_out = _truncated(blended.held_out, reduced)
-    keep, chosen = np.eye(len(basis.vectors), rank), np.flatnonzero(blended.weights)
-    terms = tuple(chain(entries[k].fitted.map, Affine(blended.weights[k] * keep)) for k in chosen)
-    whole = terms[0] if len(terms) == 1 else Sum(terms)
-    floor = 0.0 if unexplored is None else _disagreement(unexplored, whole, rank, search)
-    candidates = tuple(
-        Candidate(entry.method, entry.fitted.label, entry.error / reduced.size, float(weight), entry.fitted.cost)
-        for entry, weight in zip(entries, blended.weights, strict=True)
-    )
-    notes = tuple(f"Dropped {failure}." for failure in search.failures)
-    return Parts(reduced, rank, whole, candidates, reduced.validated(held_out, rank, floor), notes)
-
-
-def _truncated(held_out: Array, reduced: Reduced) -> tuple[int, Array]:
-    """How many coordinates are worth predicting, and the held-out predictions of those."""
-    runs, tested = reduced.runs, ~np.isnan(held_out[:, 0])
-    predicted, targets = runs.by_mode(held_out), runs.by_mode(runs.targets)[tested]
-    missed, sizes = ((predicted[tested] - targets) ** 2).sum(axis=0), (targets**2).sum(axis=0)
-    errors = np.cumsum(missed) + np.r_[np.cumsum(sizes[::-1])[-2::-1], 0]
-    rank = int(np.flatnonzero(errors <= TRUNCATION**2 * errors.min())[0]) + 1
-    # A small mode that is well predicted may be all there is of some outputs.
-    rank = max(rank, int(np.flatnonzero(np.r_[True, missed[:FEW_MODES] < 0.5 * sizes[:FEW_MODES]])[-1]))
-    predicted[tested, rank:] = 0
-    return rank, runs.by_mode(predicted, back=True)
-
-
-def _disagreement(inputs: Inputs, whole: Map, rank: int, search: Search) -> float:
-    """How far models that fit the runs about equally well lie apart at random points.
-
-    Where the design leaves gaps, no run can show the error inside them, but this does.
-    """
-    entries = search.entries
-    points = inputs.from_unit(np.random.default_rng(search.runs.seed).random((500, len(inputs.laws))))
-    close = max(3 * min(entry.error for entry in entries), 0.02)
-    predicted = whole(points)
-    apart = [rms(entry.fitted.map(points)[:, :rank] - predicted) for entry in entries if entry.error <= close]
-    return float(np.median(apart)) if apart else 0.0
+    if not isinstance(method, str):
+        if len((uncentred := reduced(data.fields, partial(reduce, centre=False))).basis.vectors):
+            return fit_named(method, data.inputs, uncentred, gram)
+        method = "auto"  # every field is zero
+    reduction = reduce_with_room if transforms and method != "polynomial" else reduce
+    groups = scales.groups(data.fields) if gram is None else [data.fields]
+    unexplored = data.inputs if gaps else None
+    chosen = scales.joined([choose(reduced(fields, reduction), unexplored, method, transforms) for fields in groups])
+    validation = chosen.reduced.validated(chosen.held_out, chosen.rank)
+    return Parts(chosen.reduced, chosen.rank, chosen.map, chosen.candidates, validation, chosen.notes)

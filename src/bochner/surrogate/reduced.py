@@ -18,6 +18,8 @@ from bochner.surrogate.validation import Band, Validation, error_and_interval, n
 
 # A surrogate keeps this many runs, for its plots and its learning curve.
 MOST_SAMPLED = 4_000
+# Fields that vary by less than this share of their size are constant.
+ROUND_OFF = 1e-13
 
 
 def _even(dimension: int) -> Array:
@@ -56,6 +58,10 @@ class Reduced:
         return Reduced(runs, reduction.basis, scale, reduction.size / scale or 1.0)
 
     @property
+    def constant(self) -> bool:
+        return not len(self.basis.vectors) or (self.basis.metric is None and self.size > 1 / ROUND_OFF)
+
+    @property
     def sampled(self) -> Array:
         return np.sort(np.argsort(self.runs.position, kind="stable")[:MOST_SAMPLED])
 
@@ -63,21 +69,20 @@ class Reduced:
         runs = self.runs.select(self.sampled)
         return Sample(len(self.runs), runs.points, runs.targets[:, :rank].copy(), runs.position, self.size)
 
-    def validated(self, held_out: Array, rank: int, floor: float = 0.0) -> Validation:
-        """For a model that keeps `rank` coordinates. Residuals are scaled up to a root mean square of `floor`."""
+    def validated(self, held_out: Array, rank: int) -> Validation:
+        """For a model that keeps `rank` coordinates."""
         runs, basis = self.runs, self.basis
         tested: Any = ~np.isnan(held_out).any(axis=1)
         predicted = held_out[tested, :rank]
         residuals = (held_out - runs.targets)[tested]
-        if 0 < rms(residuals) < floor:
-            residuals *= floor / rms(residuals)
         squared = squares(basis.seen(residuals)) / self.size**2
         error, interval = error_and_interval(squared, runs.position[tested])
         variation = rms(basis.seen(runs.targets - runs.targets.mean(axis=0))) / self.size
+        variation *= variation > ROUND_OFF
         some = np.argsort(runs.position[tested], kind="stable")[:MOST_SAMPLED]
         band = Band.calibrated(runs.points[tested][some], predicted[some], residuals[some], basis)
         rows = np.flatnonzero(tested[self.sampled])
-        kept = (runs.targets[tested] + residuals)[np.isin(np.flatnonzero(tested), self.sampled), :rank]
+        kept = held_out[self.sampled[rows], :rank]
         worst = float(squared.max() / squared.sum()) if error else 0.0
         return Validation(error, interval, variation, worst, band, node_sizes(residuals, basis), rows, kept)
 

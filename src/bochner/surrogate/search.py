@@ -14,13 +14,14 @@ import numpy as np
 
 from bochner import progress
 from bochner.arrays import Array, squares
-from bochner.methods.base import Fitted, Runs
+from bochner.methods.base import MANY_RUNS, Fitted, Runs
 from bochner.methods.kernel.covariances import Features, Product, Radial
 from bochner.methods.kernel.regression import fit_kernel
 from bochner.methods.network.tuned import Member, ensemble, train_member
 from bochner.methods.polynomial.growing import fit_linear, fit_polynomial
 from bochner.methods.rational.affine import fit_affine_system
 from bochner.methods.rational.regression import fit_rational
+from bochner.methods.rational.symmetric import fit_symmetric_system
 from bochner.methods.warp import Warp
 from bochner.spaces.reduction import Basis
 from bochner.surrogate.views import View, logarithm, principal_axes
@@ -34,12 +35,14 @@ REACH = {"rational": 1.8, "network": 1.6, "kernel": 4.0}
 CLEAR = 1.5
 # Networks need about this many runs to compete, and take seconds to compile.
 FEWEST_FOR_NETWORK = 100
+# The symmetric system is tested on small folds, which need this many runs.
+FEWEST_FOR_SYMMETRY = 150
 # A network gets the scout's warps only if they are this strong: mild ones hide sums of inputs from it.
 STRONG_WARP = 0.6
 # Rotations have d² constants and product kernels cost d times more, so they stop at these dimensions.
 MOST_ROTATED, MOST_MULTIPLIED = 20, 12
 
-Job = tuple[str, View, Callable[[], Fitted]]
+Job = tuple[str, View, Callable[[], Fitted | None]]
 
 
 @dataclass(frozen=True)
@@ -87,10 +90,11 @@ class Search:
     def attempt(self, jobs: list[Job]) -> list[Entry]:
         """Run the jobs side by side. One that fails or diverges is dropped and named."""
 
-        def one(method: str, view: View, job: Callable[[], Fitted]) -> Entry | str:
+        def one(method: str, view: View, job: Callable[[], Fitted | None]) -> Entry | str | None:
             try:
                 with np.errstate(over="raise", invalid="raise", divide="raise", under="ignore"):
-                    own = job()
+                    if (own := job()) is None:
+                        return None
                     fitted = view.restore(own)
                     if not np.isfinite(fitted.map(self.runs.points[:32])).all():
                         raise FloatingPointError("its predictions are not finite")
@@ -196,6 +200,11 @@ def _rationals(search: Search, stage: int, transforms: bool) -> Iterator[Job]:
             yield "rational", scout.view, partial(fit_affine_system, scout.view.runs, anchor(scout))
         return
     scout = search.leader("rational")
+    plain = next(
+        (e for e in search.entries if e.method == "rational" and e.view.after is None and e.own.constants), None
+    )
+    if plain and FEWEST_FOR_SYMMETRY <= len(search.runs) <= MANY_RUNS and search.runs.targets.shape[1] > 16:
+        yield "rational", plain.view, partial(fit_symmetric_system, plain.view.runs, plain.own)
     yield job(scout, quadratic=True)
     if transforms and dimension <= MOST_ROTATED:
         yield job(scout, warp=True)

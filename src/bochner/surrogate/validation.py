@@ -9,9 +9,11 @@ from bochner.spaces.reduction import Basis
 
 # How far, in logarithm, the true error strays from the estimate for reasons that more rows do not remove:
 # held-out models are not quite the final one. Set from the benchmark problems' tuning half.
-MISMATCH = 0.06
+MISMATCH = 0.08
 # Where few rows carry the error, the worst points have probably not been seen, so the upper end reaches further.
-SKEW = 2.0
+SKEW = 3.0
+# Errors this small fall by orders of magnitude with a few more runs, so held-out models give no lower bound.
+SPECTRAL = 1e-8
 BAND_LEVELS = special.expit(np.linspace(-7, 7, 281))
 # Bands are calibrated on this many nodes at most.
 BAND_NODES = 2_000
@@ -29,7 +31,10 @@ def error_and_interval(squared_errors: Array, groups: Array) -> tuple[float, tup
     deviations = np.bincount(labels, squared_errors / error**2 - 1)
     sampling = np.sqrt(deviations @ deviations) / len(labels) / 2
     reach = special.stdtrit(max(count - 1, 1), 0.95) * np.sqrt(sampling**2 + MISMATCH**2 + 0.5 / count)
-    return error, (float(error * np.exp(-reach)), float(error * np.exp(reach * (1 + SKEW * sampling))))
+    return error, (
+        float(error * np.exp(-reach)) * (error > SPECTRAL),
+        float(error * np.exp(reach * (1 + SKEW * min(sampling, 0.25)))),
+    )
 
 
 @record("band")

@@ -63,6 +63,8 @@ def logarithm(view: View, basis: Basis, linear_error: float) -> View | None:
     targets = view.runs.targets
     tails = np.sqrt(np.cumsum(np.mean(targets**2, axis=0)[::-1])[::-1])
     rank = min(LOG_MODES, max(1, np.count_nonzero(tails > LOG_TAIL * linear_error)))
+    if targets.shape[1] >= len(targets):  # the basis has been given room for this view
+        rank = min(LOG_MODES, targets.shape[1])
     nodes = _candidate_nodes(basis.vectors[:rank], view.runs.seed)
     vectors = basis.vectors[:, nodes]
     values = basis.offset[nodes] + targets @ vectors

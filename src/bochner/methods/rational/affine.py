@@ -30,7 +30,7 @@ def fit_affine_system(runs: Runs, anchor: Fitted) -> Fitted:
 
 
 def _regress(features: Warp, runs: Runs) -> Regression:
-    sizes = np.sqrt(np.mean(runs.targets[:, :LARGEST_SYSTEM] ** 2, axis=0))
+    sizes = np.sqrt(np.mean(runs.targets[:, : min(LARGEST_SYSTEM, len(runs) - 1)] ** 2, axis=0))
     x, size = features(runs.points), int(np.count_nonzero(sizes > SMALLEST_MODE * sizes[0]))
     dimension = x.shape[1]
     count = 1 + dimension + dimension * size

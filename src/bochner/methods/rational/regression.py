@@ -1,5 +1,6 @@
 """Learning the system by kernel ridge regression of c on (y, c)."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,7 +20,7 @@ SMALLEST_MODE = 1e-9
 
 
 def fit_rational(runs: Runs, features: Features, anchor: Fitted, quadratic: bool = False) -> Fitted:
-    sizes = np.sqrt(np.mean(runs.targets[:, :LARGEST_SYSTEM] ** 2, axis=0))
+    sizes = np.sqrt(np.mean(runs.targets[:, : min(LARGEST_SYSTEM, len(runs) - 1)] ** 2, axis=0))
     covariance = Implicit(features, sizes[sizes > SMALLEST_MODE * sizes[0]], quadratic)
 
     def tuned(rows: Runs, earlier: list[Constants]) -> Constants:
@@ -27,7 +28,7 @@ def fit_rational(runs: Runs, features: Features, anchor: Fitted, quadratic: bool
         return tune(covariance, rows, runs.effort.tuning_steps // (2 if earlier else 1), earlier).constants
 
     def solve(constants: Constants) -> Fitted:
-        return guarded(runs, anchor, partial(_regress, covariance, constants))
+        return replace(guarded(runs, anchor, partial(_regress, covariance, constants)), constants=constants)
 
     return audited(runs, runs.effort.tuning_rows, tuned, solve)
 
