@@ -70,7 +70,8 @@ def summarise(rows):
             even = np.array([fit["worst_share"] <= 0.1 for fit in fits])
             bands = [fit["band"] for fit in fits]
             print(
-                f"\n{title}, {len(fits)} fits: median estimate/truth {np.median(ratio):.2f}; interval covers {covered:.0%}; "
+                f"\n{title}, {len(fits)} fits: median estimate/truth {np.median(ratio):.2f}; "
+                f"interval covers {covered:.0%}; "
                 f"within 1.5× in {np.sum(np.abs(np.log(ratio[even])) <= np.log(1.5))} of {even.sum()} fits with no row "
                 f"over 10%; 90% band covers {np.mean(bands):.1%} ({min(bands):.0%} to {max(bands):.0%})"
             )

@@ -64,7 +64,7 @@ def test_named_inputs_leave_the_outputs():
     check(bochner.read_runs("runs.csv", inputs=bochner.Inputs({"a": (0, 1), "b": (0, 1)})), ("A", "B"))
     with pytest.raises(bochner.InputError, match="which columns"):
         bochner.read_runs("runs.csv")
-    with pytest.raises(bochner.InputError, match="'v.*' matches no column"):
+    with pytest.raises(bochner.InputError, match=r"'v.*' matches no column"):
         bochner.read_runs("runs.csv", outputs="v*")
 
 

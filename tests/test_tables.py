@@ -13,7 +13,7 @@ SPELLINGS = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
     "tabs for alignment": "length\tload\tu\n1.5\t\t-2\t0.001\n2.25\t30\t\t\t4\n3\t1000.5\t5.5\n",
-    "aligned spaces": "  length    load      u\n     1.5      -2  0.001\n    2.25      30      4\n       3  1000.5    5.5\n",
+    "aligned spaces": " length    load      u\n    1.5      -2  0.001\n   2.25      30      4\n  3  1000.5  5.5\n",
     "spaces after commas": CLEAN.replace(",", ", "),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),

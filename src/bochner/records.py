@@ -10,11 +10,11 @@ RECORDS: dict[str, type] = {}
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
-def record(tag: str, eq: bool = False) -> Callable[[type[T]], type[T]]:
+def record(tag: str) -> Callable[[type[T]], type[T]]:
     """Make a frozen dataclass that is saved under `tag`. The tag and the field names are part of the file format."""
 
     def register(cls: type[T]) -> type[T]:
-        RECORDS[tag] = dataclass(frozen=True, eq=eq)(cls)
+        RECORDS[tag] = dataclass(frozen=True, eq=False)(cls)
         return cls
 
     return register

@@ -47,7 +47,8 @@ def read_text(path: PathLike) -> str:
 
     if (size := existing(path).stat().st_size) > LARGEST_FILE:
         raise InputError(f"{path} has {size / 1e9:.1f} GB, past the limit of {LARGEST_FILE / 1e9:g} GB. Use .npy.")
-    decoded = from_bytes(Path(path).read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    readings = from_bytes(Path(path).read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0)
+    decoded = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)  # which fits any bytes
     if decoded is None or "\0" in str(decoded):
         raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252.")
     return str(decoded)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bochner.arrays import Array, squares
 from bochner.methods.maps import Map
+from bochner.spaces import designs
 from bochner.spaces.marginal import Marginal
 
 T = TypeVar("T")
@@ -70,6 +71,11 @@ class Runs:
     def tested(self) -> Array:
         """Where there are many runs, the rows that methods set aside in place of leaving out each in turn."""
         return self.position < min(0.1, MOST_TESTED / len(self))
+
+    @cached_property
+    def levels(self) -> Array:
+        """(d,) as in `designs.levels`. No model may vary faster than the levels can show."""
+        return designs.levels(self.points)
 
     @cached_property
     def repeated(self) -> list[Array]:

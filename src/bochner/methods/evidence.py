@@ -19,6 +19,8 @@ SMALLEST_NOISE = 2e-14
 # Standard deviations of the Gaussian prior about each constant's start. They matter only when runs are few.
 PRIOR_WIDTHS = {"warp": 0.7, "rotation": 0.5, "scales": 2.5, "decay": 0.2}
 OTHER_WIDTH = 10.0
+# On a grid the evidence gains by making levels independent, so a step may span only this many length scales.
+GRID_STEP = 0.6
 # Coordinates are far from independent, so they count against the prior as this many at most.
 MOST_INDEPENDENT = 10
 
@@ -100,7 +102,9 @@ def tune(covariance: Covariance, runs: Runs, steps: int, starts: list[Constants]
     vectors = [flatten(start) for start in starts] or [centre]
     first = min(vectors, key=lambda vector: loss(vector)[0]) if len(vectors) > 1 else vectors[0]
     reach = np.minimum(8 * widths, 30)
-    bounds = np.column_stack([centre - reach, centre + reach])
+    finest = np.log(GRID_STEP * np.maximum(runs.levels - 1, 1) / 2)
+    ceiling = flatten({n: v * 0 + (finest if n.endswith("scales") else np.inf) for n, v in origin.items()})
+    bounds = np.column_stack([centre - reach, np.clip(ceiling, centre - reach, centre + reach)])
     options = {"maxfun": steps, "maxiter": steps, "maxcor": 30, "ftol": 1e-6}
     start = np.clip(first, *bounds.T) / unit
     minimize(scaled, start, jac=True, method="L-BFGS-B", bounds=bounds / unit[:, None], options=options)

@@ -1,5 +1,6 @@
 """The first paper's methods, by name. Pass one as `method` to `fit`."""
 
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -7,12 +8,11 @@ import numpy as np
 
 from bochner.errors import InputError, listing
 from bochner.methods.polynomial.indices import Term, hyperbolic_cross, lower_set, total_degree
-from bochner.records import record
 
 INDEX_SETS = {"hyperbolic_cross": hyperbolic_cross, "total_degree": total_degree}
 
 
-@record("lasso", eq=True)
+@dataclass(frozen=True)
 class Lasso:
     """Simultaneous compressed sensing: minimise λ Σ_ν w_ν‖z_ν‖_V + ‖Az − b‖², equation (25) of Adcock et al.
 
@@ -49,7 +49,7 @@ class Lasso:
         return lower_set(np.array(self.indices)[:, varying])
 
 
-@record("square-root lasso", eq=True)
+@dataclass(frozen=True)
 class SquareRootLasso(Lasso):
     """Minimise λ Σ_ν w_ν‖z_ν‖_V + ‖Az − b‖, equation (30) of Adcock et al. The settings are those of `Lasso`.
 
@@ -57,7 +57,7 @@ class SquareRootLasso(Lasso):
     """
 
 
-@record("paper network", eq=True)
+@dataclass(frozen=True)
 class Network:
     """A `layers` × `width` network on the nodal values, trained as in appendix A.3 of Adcock et al.
 

@@ -32,10 +32,16 @@ def repeats(points: Array) -> Array:
     return np.unique(np.where(crowded, count + np.arange(count), merged)[labels.ravel()], return_inverse=True)[1]
 
 
-def is_lattice(points: Array) -> bool:
-    """Whether some input takes only a few values, as on a grid, so that no run lies between them."""
-    distinct = np.unique(points, axis=0)
-    return any(len(np.unique(column)) <= min(len(distinct) // 2, 32) for column in distinct.T)
+def levels(points: Array) -> Array:
+    """For each column that takes only a few values, as on a grid, how many. Infinite for the others."""
+    ordered = np.sort(points, axis=0)
+    counts = 1 + np.count_nonzero(ordered[1:] != ordered[:-1], axis=0)
+    few = counts <= min(len(points) // 2, 32)
+    return (
+        np.where(few & (counts <= len(np.unique(points, axis=0)) // 2), counts, np.inf)
+        if few.any()
+        else np.inf * counts
+    )
 
 
 def is_one_at_a_time(points: Array) -> bool:

@@ -10,6 +10,7 @@ from bochner.errors import InputError, listing
 from bochner.methods.maps import Affine, Map, Sum, chain
 from bochner.spaces.inputs import Inputs
 from bochner.surrogate.blend import blend
+from bochner.surrogate.gaps import LOOSENESS, Gaps
 from bochner.surrogate.reduced import Reduced
 from bochner.surrogate.search import METHODS, Search
 from bochner.surrogate.summary import Candidate
@@ -26,6 +27,7 @@ class Chosen:
     held_out: Array
     candidates: tuple[Candidate, ...] = ()
     notes: tuple[str, ...] = ()
+    looseness: float = 1.0  # a further factor on both ends of the error's interval
 
 
 def choose(reduced: Reduced, unexplored: Inputs | None, method: str, transforms: bool) -> Chosen:
@@ -39,22 +41,29 @@ def choose(reduced: Reduced, unexplored: Inputs | None, method: str, transforms:
         entries = search.run(basis, transforms)
         if not entries:
             raise InputError(f"Every model failed on these runs ({listing(search.failures)}). Try another method.")
+        gaps = None if unexplored is None else Gaps.of(unexplored, runs)
+        entries = entries if gaps is None else gaps.tame(entries)
         blended = blend([entry.fitted for entry in entries], runs)
 
     rank, held_out = _truncated(blended.held_out, reduced)
     keep, chosen = np.eye(len(basis.vectors), rank), np.flatnonzero(blended.weights)
     terms = tuple(chain(entries[k].fitted.map, Affine(blended.weights[k] * keep)) for k in chosen)
     whole = terms[0] if len(terms) == 1 else Sum(terms)
-    if unexplored is not None:
+    looseness = 1.0
+    if gaps is not None:
+        methods = tuple(dict.fromkeys(entries[k].method for k in chosen))
         residuals = held_out - runs.targets
         tested = max(rms(residuals[~np.isnan(residuals[:, 0])]), 1e-300)
-        held_out = runs.targets + residuals * max(1, _disagreement(unexplored, whole, rank, search) / tested)
+        with threadpool_limits(1):
+            inside = gaps.error(whole, gaps.tame(search.entries), lambda r: Search(r, methods).run(basis, transforms))
+        held_out = runs.targets + residuals * max(1, inside / tested)
+        looseness = LOOSENESS ** (1 - min(1, tested / max(inside, 1e-300)))
     candidates = tuple(
         Candidate(entry.method, entry.fitted.label, entry.error / reduced.size, float(weight), entry.fitted.cost)
         for entry, weight in zip(entries, blended.weights, strict=True)
     )
     notes = tuple(f"Dropped {failure}." for failure in search.failures)
-    return Chosen(reduced, rank, whole, held_out, candidates, notes)
+    return Chosen(reduced, rank, whole, held_out, candidates, notes, looseness)
 
 
 def _truncated(held_out: Array, reduced: Reduced) -> tuple[int, Array]:
@@ -68,16 +77,3 @@ def _truncated(held_out: Array, reduced: Reduced) -> tuple[int, Array]:
     rank = max(rank, int(np.flatnonzero(np.r_[True, missed[:FEW_MODES] < 0.5 * sizes[:FEW_MODES]])[-1]))
     predicted[tested, rank:] = 0
     return rank, runs.by_mode(predicted, back=True)
-
-
-def _disagreement(inputs: Inputs, whole: Map, rank: int, search: Search) -> float:
-    """How far models that fit the runs about equally well lie apart at random points.
-
-    Where the design leaves gaps, no run can show the error inside them, but this does.
-    """
-    entries = search.entries
-    points = inputs.from_unit(np.random.default_rng(search.runs.seed).random((500, len(inputs.laws))))
-    close = max(3 * min(entry.error for entry in entries), 0.02)
-    predicted = whole(points)
-    apart = [rms(entry.fitted.map(points)[:, :rank] - predicted) for entry in entries if entry.error <= close]
-    return float(np.median(apart)) if apart else 0.0

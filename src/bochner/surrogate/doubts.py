@@ -29,12 +29,18 @@ def doubts(data: Checked) -> Doubts:
     if data.dropped:
         notes.append(f"{data.dropped} failed run{'s were' if data.dropped > 1 else ' was'} left out.")
 
-    gaps = designs.is_lattice(points)
+    levels = designs.levels(points)
+    gaps = bool(np.isfinite(levels).any())
     if designs.is_one_at_a_time(points):
         gaps = True
         warnings.append(
             "The runs vary one input at a time, so they cannot show interactions between inputs, and the error "
             "leaves those out. Add runs that vary all inputs together."
+        )
+    elif paired := [inputs.names[j] for j in inputs.varying[levels == 2]]:
+        warnings.append(
+            f"{listing(paired)}: only two values in the runs, so they cannot show curvature between those, and the "
+            "error leaves that out."
         )
     elif gaps:
         notes.append("Some inputs take only a few values. Between those the error is judged by how far models differ.")

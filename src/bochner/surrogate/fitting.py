@@ -109,5 +109,5 @@ def _fitted(
     groups = scales.groups(data.fields) if gram is None else [data.fields]
     unexplored = data.inputs if gaps else None
     chosen = scales.joined([choose(reduced(fields, reduction), unexplored, method, transforms) for fields in groups])
-    validation = chosen.reduced.validated(chosen.held_out, chosen.rank)
+    validation = chosen.reduced.validated(chosen.held_out, chosen.rank, chosen.looseness)
     return Parts(chosen.reduced, chosen.rank, chosen.map, chosen.candidates, validation, chosen.notes)

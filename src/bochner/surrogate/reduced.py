@@ -69,14 +69,15 @@ class Reduced:
         runs = self.runs.select(self.sampled)
         return Sample(len(self.runs), runs.points, runs.targets[:, :rank].copy(), runs.position, self.size)
 
-    def validated(self, held_out: Array, rank: int) -> Validation:
+    def validated(self, held_out: Array, rank: int, looseness: float = 1.0) -> Validation:
         """For a model that keeps `rank` coordinates."""
         runs, basis = self.runs, self.basis
         tested: Any = ~np.isnan(held_out).any(axis=1)
         predicted = held_out[tested, :rank]
         residuals = (held_out - runs.targets)[tested]
         squared = squares(basis.seen(residuals)) / self.size**2
-        error, interval = error_and_interval(squared, runs.position[tested])
+        error, (low, high) = error_and_interval(squared, runs.position[tested])
+        interval = low / looseness, high * looseness
         variation = rms(basis.seen(runs.targets - runs.targets.mean(axis=0))) / self.size
         variation *= variation > ROUND_OFF
         some = np.argsort(runs.position[tested], kind="stable")[:MOST_SAMPLED]

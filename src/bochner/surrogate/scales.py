@@ -77,6 +77,7 @@ def joined(parts: list[Chosen]) -> Chosen:
         np.hstack([part.held_out for part in parts])[:, order],
         first.candidates,
         (*first.notes, *(_described(part) for part in parts[1:])),
+        first.looseness,
     )
 
 

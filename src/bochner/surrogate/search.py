@@ -187,8 +187,10 @@ def _rationals(search: Search, stage: int, transforms: bool) -> Iterator[Job]:
         return "rational", scout.view, partial(fit_rational, scout.view.runs, features, anchor(scout), quadratic)
 
     def anchor(scout: Entry) -> Fitted:
-        best = search.scouts[0]
-        return scout.own if scout.view.after is not None else replace(best.view, before=None).restore(best.own)
+        # With few runs the logarithm's gain lies outside their span, where a system of the plain view cannot follow.
+        if scout.view.after is not None or len(search.runs) <= search.runs.targets.shape[1]:
+            return scout.own
+        return replace(search.scouts[0].view, before=None).restore(search.scouts[0].own)
 
     dimension = search.scouts[0].view.runs.points.shape[1]
     if stage == 0:
@@ -200,11 +202,9 @@ def _rationals(search: Search, stage: int, transforms: bool) -> Iterator[Job]:
             yield "rational", scout.view, partial(fit_affine_system, scout.view.runs, anchor(scout))
         return
     scout = search.leader("rational")
-    plain = next(
-        (e for e in search.entries if e.method == "rational" and e.view.after is None and e.own.constants), None
-    )
-    if plain and FEWEST_FOR_SYMMETRY <= len(search.runs) <= MANY_RUNS and search.runs.targets.shape[1] > 16:
-        yield "rational", plain.view, partial(fit_symmetric_system, plain.view.runs, plain.own)
+    linear = [e for e in search.entries if e.method == "rational" and e.view.after is None and e.own.constants]
+    if linear and FEWEST_FOR_SYMMETRY <= len(search.runs) <= MANY_RUNS and search.runs.targets.shape[1] > 16:
+        yield "rational", linear[0].view, partial(fit_symmetric_system, linear[0].view.runs, linear[0].own)
     yield job(scout, quadratic=True)
     if transforms and dimension <= MOST_ROTATED:
         yield job(scout, warp=True)

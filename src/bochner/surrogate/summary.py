@@ -48,6 +48,8 @@ class Report:
         grade = next((word for limit, word in grades if share < limit), "Poor")
         if share >= NO_BETTER:
             return "No better than the mean. Do not rely on this model: it needs more runs, or an input is missing."
+        if share < grades[0][0]:
+            return f"{grade}."
         return f"{grade}: on new points it misses {100 * share:.2g}% of the output's variation."
 
     def __repr__(self) -> str:

@@ -54,8 +54,14 @@ def fit_polynomial(runs: Runs) -> Fitted:
 def fit_linear(runs: Runs) -> Fitted:
     """The first round alone: a cheap first look at which inputs matter."""
     most = ROWS_PER_TERM * max(250, runs.points.shape[1])
-    fitted = audited(runs, most, lambda rows, _: _linear(rows)[0], partial(_solve, runs))
-    return replace(fitted, label="linear")
+    rows = runs.for_tuning(most)
+    design = np.column_stack([np.ones(len(rows)), rows.points])
+    # The evidence finds an exactly linear response slowly, or not at all, when there are few runs to spare.
+    if len(rows) > design.shape[1] + 2 and np.sum(np.linalg.lstsq(design, rows.targets)[1] / len(rows)) < 1e-26:
+        exact = _solve(runs, replace(_first_prior(runs), noise=EXACT))
+        if exact.error(runs) < 1e-11:
+            return replace(exact, label="linear")
+    return replace(audited(runs, most, lambda rows, _: _linear(rows)[0], partial(_solve, runs)), label="linear")
 
 
 def _solve(runs: Runs, prior: Prior) -> Fitted:
@@ -66,10 +72,14 @@ def _solve(runs: Runs, prior: Prior) -> Fitted:
     return Fitted(fitted, held_out, label, cost, np.sqrt(prior.variances @ basis.involves()))
 
 
-def _linear(runs: Runs) -> tuple[Prior, Array, Array]:
+def _first_prior(runs: Runs) -> Prior:
     dimension = runs.points.shape[1]
     terms: list[Term] = [(), *(((j, 1),) for j in range(dimension))]
-    return _refit(Prior(terms, np.r_[1.0, np.full(dimension, 1 / dimension)], 0.1), runs, 4 * UPDATES)
+    return Prior(terms, np.r_[1.0, np.full(dimension, 1 / dimension)], 0.1)
+
+
+def _linear(runs: Runs) -> tuple[Prior, Array, Array]:
+    return _refit(_first_prior(runs), runs, 4 * UPDATES)
 
 
 def _grow(runs: Runs, earlier: list[Prior]) -> Prior:
@@ -157,11 +167,11 @@ def _neighbours(prior: Prior, runs: Runs, count: int) -> tuple[list[Term], Array
     found: dict[Term, float] = {}
     # An input that matters only through its square has no parent to speak for it.
     for j in np.argsort(-rate)[: count // 4].tolist():
-        found |= {((j, n),): prior.noise * 0.1**n for n in (1, 2) if ((j, n),) not in present}
+        found |= {((j, n),): prior.noise * 0.1**n for n in (1, 2) if ((j, n),) not in present and n < runs.levels[j]}
     order = np.argsort(-promise, axis=None)[: 8 * count]
     for k, j, step in zip(*(part.tolist() for part in np.unravel_index(order, promise.shape)), strict=True):
         term = raised(prior.terms[k], j, step + 1)
-        if term not in present and dict(term)[j] <= HIGHEST_DEGREE:
+        if term not in present and dict(term)[j] <= min(HIGHEST_DEGREE, runs.levels[j] - 1):
             found[term] = found.get(term, 0.0) + promise[k, j, step]
             if len(found) >= count:
                 break

@@ -68,8 +68,7 @@ def group_lasso(
     whole = _Problem(np.asfortranarray(design), targets / size, penalty / (1 if square_root else size), square_root)
     start = replace(whole, targets=leading[:, :WARM_MODES]).warm_up()
     last, steps = replace(whole, targets=leading).minimise(*start, tolerance)
-    if small:
-        last = whole.at(last.weights, last.ridge, last.factor)
+    last = whole.at(last.weights, last.ridge, last.factor)
     objective, gap = whole.gap(last)
     if gap > tolerance:
         warn(

@@ -18,7 +18,7 @@ from bochner.methods.rational.covariance import Implicit
 from bochner.methods.warp import Warp
 from bochner.records import record
 
-# The prior variance of A's antisymmetric part is 1 − 2·SYMMETRY. With none at all the iteration takes four times as long.
+# The prior variance of A's antisymmetric part is 1 − 2·SYMMETRY. With none the iteration takes four times as long.
 SYMMETRY = 0.497
 ITERATIONS = 70
 LARGEST_SYSTEM = 176

@@ -1,0 +1,91 @@
+"""Designs with gaps, such as grids.
+
+Leaving out one run of a grid tests nothing between its levels: the other runs on that level give it away. A model can
+pass that test to round-off and be wild in between. So members are also judged against a spline, which cannot be wild.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bochner.arrays import Array, rms, squares
+from bochner.methods.base import EFFORTS, Runs
+from bochner.methods.maps import Map
+from bochner.spaces import designs
+from bochner.spaces.inputs import Inputs
+from bochner.surrogate.checks import FEWEST_RUNS
+from bochner.surrogate.search import Entry
+
+SPLINE_ROWS, PROBES, MOST_TESTED = 1_500, 500, 6
+# A spline's error between the levels is at most about this share of its error on a level that it has not seen.
+HALVED = 0.5
+# A refit without a level overrules the models' disagreement only if its error is below this share of that.
+CONVINCING = 0.05
+# The error inside the gaps is known to about this factor.
+LOOSENESS = 2.5
+
+
+@dataclass(frozen=True)
+class Gaps:
+    runs: Runs  # without repeats
+    graded: tuple[int, ...]  # the most influential inputs with a few levels, and at least three
+    probes: Array  # random reference points
+    spline: Array  # its predictions there
+    spline_error: float  # infinite where no level can be left out
+
+    @staticmethod
+    def of(inputs: Inputs, runs: Runs) -> "Gaps":
+        probes = inputs.from_unit(np.random.default_rng(runs.seed).random((PROBES, len(inputs.laws))))
+        runs = runs.select(np.unique(runs.position, return_index=True)[1][:SPLINE_ROWS])
+        effects = squares((runs.points - runs.points.mean(axis=0)).T @ runs.targets)
+        graded = [j for j in np.argsort(-effects) if 2 < runs.levels[j] < np.inf][:MOST_TESTED]
+        if not graded or designs.is_one_at_a_time(runs.points):
+            return Gaps(runs, (), probes, np.zeros((PROBES, runs.targets.shape[1])), np.inf)
+        square = 0.0
+        for j in graded:
+            inner = np.unique(runs.points[:, j])[1:-1]
+            outs = [runs.points[:, j] == level for level in inner[:: -(-len(inner) // 3)]]
+            square += np.mean([rms(_spline(runs.select(~o), runs.points[o]) - runs.targets[o]) ** 2 for o in outs])
+        return Gaps(runs, tuple(graded), probes, _spline(runs, probes), HALVED * float(np.sqrt(square)))
+
+    def tame(self, entries: list[Entry]) -> list[Entry]:
+        """Those that lie no further from the spline than the truth may, or at least those nearest to it."""
+        apart = np.array([rms(entry.fitted.map(self.probes) - self.spline) for entry in entries])
+        return [e for e, far in zip(entries, apart, strict=True) if far <= max(self.spline_error, 1.2 * apart.min())]
+
+    def error(self, whole: Map, entries: list[Entry], refit: Callable[[Runs], list[Entry]]) -> float:
+        """How far the blend `whole` lies from the spline, and from other models that fit the runs about as well.
+
+        That would wrong a model that has found the exact law. Such a one shows itself when `refit` lacks a level.
+        """
+        predicted, close = whole(self.probes), max(3 * min(entry.error for entry in entries), 0.02)
+        others = [entry.fitted.map(self.probes) for entry in entries if entry.error <= close]
+        apart = [far for other in others if (far := rms(other[:, : predicted.shape[1]] - predicted)) > 1e-13]
+        doubt = float(np.median(apart)) if apart else 0.0
+        if not self.graded:
+            return doubt
+        doubt, square = max(doubt, rms(self.spline[:, : predicted.shape[1]] - predicted)), 0.0
+        for j in self.graded:
+            out = self.runs.points[:, j] == np.unique(self.runs.points[:, j])[int(self.runs.levels[j]) // 2]
+            rest, tested = replace(self.runs.select(~out), effort=EFFORTS["quick"]), self.runs.select(out)
+            found = refit(rest) if len(rest) >= FEWEST_RUNS and np.ptp(rest.points, axis=0).all() else []
+            square += min((rms(e.fitted.map(tested.points) - tested.targets) for e in found), default=np.inf) ** 2
+            if np.sqrt(square) > CONVINCING * doubt:
+                return doubt
+        return float(np.sqrt(square))
+
+
+def _spline(runs: Runs, points: Array) -> Array:
+    """The cubic polyharmonic spline through the runs, with a linear trend."""
+    from scipy.spatial.distance import cdist
+
+    centres, points = ((x - runs.points.mean(axis=0)) / (runs.points.std(axis=0) + 1e-9) for x in (runs.points, points))
+
+    def features(x: Array) -> Array:
+        return np.hstack([cdist(x, centres) ** 3, np.ones((len(x), 1)), x])
+
+    rows, extra = features(centres), centres.shape[1] + 1
+    # The small block lets the trend be undetermined, as when a level has been left out of two.
+    system = np.vstack([rows, np.hstack([rows[:, -extra:].T, -1e-9 * np.eye(extra)])])
+    return features(points) @ np.linalg.solve(system, np.pad(runs.targets, ((0, extra), (0, 0))))
