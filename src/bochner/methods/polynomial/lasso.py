@@ -69,6 +69,8 @@ def group_lasso(
     start = replace(whole, targets=leading[:, :WARM_MODES]).warm_up()
     last, steps = replace(whole, targets=leading).minimise(*start, tolerance)
     last = whole.at(last.weights, last.ridge, last.factor)
+    if square_root and whole.gap(last)[1] > tolerance:
+        last = min(last, whole.follow_path(last.weights, tolerance), key=lambda found: whole.gap(found)[1])
     objective, gap = whole.gap(last)
     if gap > tolerance:
         warn(
@@ -146,6 +148,23 @@ class _Problem:
                 return now, step
             now = following
         return now, MOST_STEPS
+
+    def follow_path(self, weights: Array, tolerance: float) -> _Iterate:
+        """The square-root solution through plain ones at falling μ.
+
+        Where the data are fitted exactly, the dual point rests on weights as small as μ, and Newton's method loses
+        those if μ collapses at once.
+        """
+        now = self.at(weights, self.penalty / 10)
+        for _ in range(MOST_STEPS):
+            plain = replace(self, penalty=2 * now.ridge, square_root=False)
+            now = plain.minimise(now.weights, now.ridge, tolerance / 10)[0]
+            if (pace := self.penalty * np.linalg.norm(now.dual)) > 1 - tolerance:  # the misfit's own μ has been passed
+                return self.minimise(now.weights, now.ridge, tolerance)[0]
+            if self.gap(now)[1] <= 0.9 * tolerance or now.ridge < SMALLEST_RIDGE:
+                break
+            now = replace(now, ridge=now.ridge * min(pace, 0.3))
+        return self.at(now.weights, now.ridge)
 
     def _newton(self, now: _Iterate, damping: float) -> tuple[_Iterate, float]:
         pulls = squares(now.pull)

@@ -1,0 +1,74 @@
+"""Write sample files in today's format, between them holding every kind of record.
+
+Run this once for a new format version, or to add samples of new records. A sample that exists is never written again.
+"""
+
+import json
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from scipy import stats
+
+import bochner
+from bochner.files.container import FORMAT_VERSION
+from bochner.methods.base import EFFORTS
+from bochner.methods.kernel.covariances import Features, Product
+from bochner.methods.kernel.regression import fit_kernel
+from bochner.methods.maps import Sum
+from bochner.methods.rational import symmetric
+from bochner.methods.rational.affine import fit_affine_system
+from bochner.methods.rational.regression import fit_rational
+from bochner.methods.warp import Warp
+from bochner.surrogate.views import View, logarithm
+
+FOLDER = Path(__file__).parent / str(FORMAT_VERSION)
+INPUTS = bochner.Inputs({"a": (-1, 1), "b": stats.beta(2, 3)})
+NODES = np.linspace(0, 1, 6)
+
+
+def field(x):
+    return 1 / (2 + x[:, :1] * NODES + x[:, 1:] * NODES**2)
+
+
+def surrogate(method):
+    params = INPUTS.sample(16)
+    return bochner.fit(params, field(params), INPUTS, method=method, effort="quick", mesh=bochner.Mesh(NODES))
+
+
+def members():
+    """Not a useful model: the sum of one member of each kind."""
+    s = surrogate("kernel")
+    runs = s.sample.runs(INPUTS.laws, EFFORTS["quick"])
+    features, logs = Features(Warp.flat(runs)), logarithm(View(runs), s.basis, 0.1)
+    kernel = fit_kernel(runs, Product(features, "Gaussian"))
+    rational = fit_rational(runs, features, kernel)
+    parts = [
+        kernel,
+        rational,
+        fit_affine_system(runs, kernel),
+        logs.restore(fit_kernel(logs.runs, Product(features, "Gaussian"))),
+    ]
+    return replace(
+        s, map=Sum((s.map, *(p.map for p in parts), symmetric._fit(runs, features.flat, rational.constants, 3)))
+    )
+
+
+SAMPLES = {
+    "polynomial": lambda: surrogate("polynomial"),
+    "network": lambda: surrogate(bochner.Network(layers=1, width=4, epochs=100)),
+    "members": members,
+}
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    FOLDER.mkdir(exist_ok=True)
+    for name, make in SAMPLES.items():
+        if not (path := FOLDER / f"{name}.npz").exists():
+            model, points = make(), [[0.1, 0.2], [-0.5, 0.6]]
+            model.save(path)
+            expected = {"points": points, "values": model.predict(points).tolist(), "error": model.error}
+            if isinstance(model, bochner.Surrogate):
+                expected["high"] = model.band(points)[1].tolist()
+            path.with_suffix(".json").write_text(json.dumps(expected) + "\n")
