@@ -20,7 +20,7 @@ from skfem.helpers import dot, grad
 import bochner
 from bochner.files.tables import read_table
 from bochner.methods.polynomial.basis import Polynomials
-from bochner.methods.polynomial.indices import hyperbolic_cross
+from bochner.spaces.indices import hyperbolic_cross
 from bochner.spaces.reduction import reduce
 
 

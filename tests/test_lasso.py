@@ -11,8 +11,8 @@ from sklearn.linear_model import MultiTaskLasso
 
 import bochner
 from bochner.methods.polynomial.basis import Polynomials, maxima
-from bochner.methods.polynomial.indices import hyperbolic_cross, lower_set, total_degree
 from bochner.methods.polynomial.lasso import group_lasso
+from bochner.spaces.indices import hyperbolic_cross, lower_set, total_degree
 
 
 def dense(terms, dimension):

@@ -16,11 +16,11 @@ from bochner.methods.kernel.kernels import RadialKernel
 from bochner.methods.kernel.regression import solve_kernel
 from bochner.methods.maps import Affine
 from bochner.methods.polynomial.basis import Polynomials
-from bochner.methods.polynomial.indices import total_degree
 from bochner.methods.rational import guard, regression
 from bochner.methods.rational.covariance import Implicit
 from bochner.methods.ridge import ridge
 from bochner.methods.warp import Warp
+from bochner.spaces.indices import total_degree
 
 
 @pytest.fixture

@@ -2,37 +2,56 @@
 
 >>> s = bochner.fit(params, values)
 >>> s.predict(points), s.error
+
+Each name is imported when it is first used, so a program pays only for the parts that it needs.
 """
 
 from importlib import import_module
 from typing import Any
 
-from bochner.errors import InputError, Warning
-from bochner.methods.settings import Lasso, Network, SquareRootLasso
-from bochner.spaces.inputs import Inputs
-from bochner.spaces.mesh import Mesh
-from bochner.surrogate.fitting import fit
-from bochner.surrogate.model import Surrogate
-from bochner.surrogate.model import read_surrogate as load
+from bochner.errors import InputError as InputError
+from bochner.errors import Warning as Warning
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Inputs", "Lasso", "Mesh", "Network", "SquareRootLasso", "Surrogate", "Warning", "fit", "load"]
 
-
-# These need scikit-fem, Matplotlib, scikit-learn or scipy.stats, which are loaded only when a name is used.
-_LATER = {
-    "problems": "problems",
-    "plots": "report.plots",
-    "write_report": "report.page",
-    "read_runs": "files.runs",
-    "read_inputs": "files.distributions",
-    "read_mesh": "files.meshes",
-    "Regressor": "adapters.regressor",
+_HOMES = {
+    "surrogate.fitting": ["fit"],
+    "surrogate.fidelities": ["fit_fidelities"],
+    "surrogate.model": ["Surrogate"],
+    "methods.settings": ["Lasso", "SquareRootLasso", "ReluLasso", "Network"],
+    "spaces.inputs": ["Inputs"],
+    "spaces.mesh": ["Mesh"],
+    "loading": ["load"],
+    "inverse.posterior": ["invert", "Posterior", "Estimate"],
+    "inverse.noise": ["Laplace"],
+    "inverse.datamap": ["DataMap"],
+    "campaign.running": ["run"],
+    "campaign.learning": ["learn"],
+    "campaign.command": ["Command"],
+    "campaign.callables": ["UMBridge"],
+    "campaign.elsewhere": ["write_design", "add_results"],
+    "files.runs": ["read_runs"],
+    "files.distributions": ["read_inputs"],
+    "files.meshes": ["read_mesh"],
+    "report.page": ["write_report"],
+    "report.posterior": ["write_posterior"],
+    "report.plots": ["plots"],
+    "problems": ["problems"],
+    "relu": ["relu"],
+    "adapters.regressor": ["Regressor"],
+    "adapters.server": ["Server"],
+    "adapters.onnx.export": ["export_onnx"],
 }
+_MODULES = {name: module for module, names in _HOMES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LATER:
+    if name not in _MODULES:
         raise AttributeError(f"module 'bochner' has no attribute {name!r}")
-    module = import_module(f"bochner.{_LATER[name]}")
+    module = import_module(f"bochner.{_MODULES[name]}")
     return getattr(module, name, module)
+
+
+def __dir__() -> list[str]:
+    """Without the names that need an extra, which `help` would trip over."""
+    return sorted({*_MODULES, "InputError", "Warning"} - {"Regressor", "export_onnx"})

@@ -1,9 +1,12 @@
-"""The one error and the one warning that the library raises on its own account."""
+"""The errors and the one warning that the library raises on its own account."""
 
 import os
 import sys
 import warnings
 from collections.abc import Iterable
+from importlib import import_module
+from numbers import Integral
+from typing import Any
 
 
 class InputError(ValueError):
@@ -20,6 +23,26 @@ def warn(message: str) -> None:
     while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, Warning, stacklevel=level)
+
+
+class MissingExtra(InputError, ImportError):
+    """An optional part of the library was not installed."""
+
+
+def extra(module: str, name: str) -> Any:
+    """A module that comes with the extra `name`."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise MissingExtra(f"This needs the {name} extra: pip install '.[{name}]' in bochner's folder.") from None
+
+
+def checked_count(value: Any, name: str, most: int | None = None, least: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{name} must be a {'positive' if least else 'non-negative'} integer, not {value!r}.")
+    if most is not None and int(value) > most:
+        raise InputError(f"{name} is {int(value):,}, and the limit is {most:,}.")
+    return int(value)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

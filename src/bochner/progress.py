@@ -47,14 +47,26 @@ def checkpoint() -> None:
         raise CancelledError
 
 
+def duration(seconds: float) -> str:
+    unit, name = next(
+        pair
+        for pair in [(86_400, "days"), (3_600, "h"), (60, "min"), (1, "s")]
+        if seconds >= 2 * pair[0] or pair[0] == 1
+    )
+    return f"{seconds / unit:.0f} {name}"
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
     """The tasks' results in order, computed on as many threads as there are cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if min(cores, len(tasks)) < 2:
+    if min(cores(), len(tasks)) < 2:
         return [task() for task in tasks]
     stop = threading.Event()
     token = _stops.set((*_stops.get(), stop))
-    pool = ThreadPoolExecutor(min(cores, len(tasks)))
+    pool = ThreadPoolExecutor(min(cores(), len(tasks)))
     try:
         return [future.result() for future in [pool.submit(copy_context().run, task) for task in tasks]]
     finally:

@@ -5,17 +5,14 @@ from typing import Any, Self
 import numpy as np
 
 from bochner.arrays import Array
+from bochner.errors import extra
 from bochner.files.runs import Labelled
 from bochner.surrogate.checks import FEWEST_RUNS
 from bochner.surrogate.fitting import fit
 
-try:
-    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
-    from sklearn.utils.validation import check_is_fitted, validate_data
-except ImportError:
-    raise ImportError(
-        "bochner.Regressor needs the sklearn extra: pip install '.[sklearn]' in bochner's folder."
-    ) from None
+extra("sklearn", "sklearn")
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):

@@ -1,9 +1,7 @@
 """fit, predict, stats and report."""
 
-import json
-import math
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,25 +9,26 @@ import numpy as np
 from typer import Argument, Option
 
 import bochner
+from bochner.cli.common import (
+    Effort,
+    Json,
+    MeshFile,
+    Model,
+    Seed,
+    check_destination,
+    check_model_destination,
+    loaded,
+    show,
+)
 from bochner.errors import InputError
-from bochner.files.arrays import located, read_gram
-from bochner.files.atomic import check_writable
-from bochner.files.container import holds_model
+from bochner.files.arrays import read_gram
+from bochner.files.observations import read_observations
 from bochner.files.runs import read_points
 from bochner.surrogate import results
-from bochner.surrogate.model import Surrogate
-
-Model = Annotated[Path, Argument(help="A model from `bochner fit`.")]
-Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
-MeshFile = Annotated[
-    str | None, Option(metavar="FILE", help="The outputs' mesh: .vtu, or points and cells in .npz or .mat.")
-]
-Effort = Annotated[Literal["quick", "normal", "thorough"], Option(help="The amount of work.")]
-Seed = Annotated[int, Option(help="One seed gives one result.")]
 
 
 def fit(
-    runs: Annotated[str, Argument(help="An .npz or .mat file with `params` and `values`, or a table, or .npy points.")],
+    runs: Annotated[str, Argument(help="A run store, .npz or .mat with `params` and `values`, a table, or points.")],
     output: Annotated[Path, Option("--output", "-o", help="Where the model goes.")] = Path("model.npz"),
     outputs: Annotated[str | None, Option(metavar="COLUMNS", help="A table's outputs: names, 'u*' or 4-9.")] = None,
     params: Annotated[str | None, Option(metavar="COLUMNS", help="A table's inputs. By default, all the rest.")] = None,
@@ -41,6 +40,9 @@ def fit(
     gram: Annotated[str | None, Option(metavar="FILE", help="The norm's Gram matrix: .mtx, .npz or weights.")] = None,
     norm: Annotated[Literal["l2", "h1"] | None, Option(help="Build the Gram matrix from the mesh.")] = None,
     mesh: MeshFile = None,
+    coarse: Annotated[
+        list[str] | None, Option(metavar="RUNS", help="Runs of a cheaper simulator. Repeat it, the coarsest first.")
+    ] = None,
     method: Annotated[
         Literal["auto", "polynomial", "network", "rational", "kernel"], Option(help="The kind of model.")
     ] = "auto",
@@ -56,12 +58,9 @@ def fit(
       bochner fit runs.npz -o model.npz
       bochner fit runs.csv --outputs 'u*' --inputs inputs.toml -o model.npz
       bochner fit design.csv --values results/ --field temperature --norm l2
+      bochner fit fine.npz --coarse coarse.npz --norm h1
     """
-    check_destination(output, runs, values, inputs, gram, mesh)
-    if output.is_file() and output.stat().st_size and not holds_model(output):
-        raise InputError(
-            f"{output} exists and is not a bochner model, so it is left alone. Choose another name with -o."
-        )
+    check_model_destination(output, runs, values, inputs, gram, mesh, *coarse or ())
     if gram and norm:
         raise InputError("Give --gram or --norm, not both.")
     laws = bochner.read_inputs(inputs) if inputs else None
@@ -70,9 +69,14 @@ def fit(
     if norm and geometry is None:
         raise InputError(f"--norm {norm} needs a mesh. Give one with --mesh.")
     matrix = geometry.gram(norm, found.values.shape[1:]) if norm else read_gram(gram) if gram else None
-    model = bochner.fit(
-        found.params, found.values, laws, matrix, method, effort, seed, drop_failed=drop_failed, mesh=geometry
-    )
+    if coarse:
+        if method != "auto" or drop_failed:
+            raise InputError("--coarse does not go with --method or --drop-failed.")
+        levels = [bochner.read_runs(level, outputs=outputs, params=params, inputs=laws) for level in coarse]
+        meshes = [*(level.mesh for level in levels), geometry]
+        model = bochner.fit_fidelities([*levels, found], laws, matrix, effort, seed, meshes)
+    else:
+        model = bochner.fit(found, None, laws, matrix, method, effort, seed, drop_failed=drop_failed, mesh=geometry)
     model.save(output)
     show(asdict(model.report) | {"model": str(output)}, f"{model.report}\nsaved   {output}", as_json)
 
@@ -85,14 +89,19 @@ def predict(
     ] = None,
     mesh: MeshFile = None,
 ) -> None:
-    """Predict the field at new points, and print it as CSV.
+    """Predict the field at new points, and print it as CSV. A map from `invert --amortize` takes data.
 
     \b
     Example:
       bochner predict model.npz points.csv -o fields.vtu
     """
-    s = _loaded(model, mesh, output, points)
+    s = _loaded(model, mesh, output, points, maps=True)
+    if isinstance(s, bochner.DataMap):
+        rows = read_observations(points).in_order(s.sensors)
+        figures = {"inside": s.inside(rows)}
+        return results.write_estimates(figures, s.names, {"": s.predict(rows), "_std": s.std(rows)}, output)
     results.write_predictions(s, read_points(points, s.inputs), output or sys.stdout)  # type: ignore[arg-type]
+    return None
 
 
 def stats(
@@ -158,31 +167,7 @@ def report(
     print(f"{s.report.verdict}\nsaved   {output}")
 
 
-def check_destination(output: Path, *sources: Any) -> None:
-    """Fail before the work, and never write over a file that is being read."""
-    target = check_writable(output)
-    for source in (located(source)[0] for source in sources if source):
-        if target.exists() and source.exists() and target.samefile(source):
-            raise InputError(f"{output} is one of the files being read. Choose another name with -o.")
-
-
-def show(figures: dict[str, Any], text: str, as_json: bool) -> None:
-    print(json.dumps(_plain(figures), indent=2) if as_json else text)
-
-
-def _plain(item: Any) -> Any:
-    """JSON has no NaN, so an undefined figure is null."""
-    if isinstance(item, dict):
-        return {key: _plain(value) for key, value in item.items()}
-    if isinstance(item, list | tuple | np.ndarray):
-        return [_plain(value) for value in item]
-    return None if isinstance(item, float) and not math.isfinite(item) else item
-
-
-def _loaded(model: Path, mesh: str | None, output: Path | None, *sources: str) -> Surrogate:
+def _loaded(model: Path, mesh: str | None, output: Path | None, *sources: str, maps: bool = False) -> Any:
     if output:
         check_destination(output, model, mesh, *sources)
-    s = bochner.load(model)
-    if mesh:
-        s = replace(s, mesh=bochner.read_mesh(mesh))
-    return s
+    return loaded(model, mesh, maps)

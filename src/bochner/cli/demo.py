@@ -9,7 +9,7 @@ from typer import Option
 
 import bochner
 from bochner import progress
-from bochner.cli.commands import Effort, Json, Seed, check_destination, show
+from bochner.cli.common import Effort, Json, Seed, check_destination, show
 from bochner.errors import InputError
 from bochner.files.atomic import replacing
 

@@ -7,11 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from bochner.cli import commands, demo
+from bochner.cli import commands, demo, invert, run, share
 from bochner.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo.demo, commands.fit, commands.predict, commands.stats, commands.report):
+COMMANDS = (
+    *(demo.demo, run.run, commands.fit, commands.predict, commands.stats, commands.report),
+    *(invert.invert, share.export, share.serve),
+)
+for command in COMMANDS:
     app.command()(command)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bochner.arrays import Array
 from bochner.errors import InputError
@@ -28,6 +29,8 @@ def write(path: PathLike, root: Any) -> None:
     def encode(item: Any) -> Any:
         if isinstance(item, np.ndarray):
             return {"array": arrays.setdefault(id(item), (f"a{len(arrays)}", item))[0]}
+        if isinstance(item, sparse.csr_array):
+            return {"sparse": encode((item.data, item.indices, item.indptr)), "shape": encode(item.shape)}
         if isinstance(item, tuple):
             return [encode(part) for part in item]
         if type(item) in tags:
@@ -59,6 +62,10 @@ def read(path: PathLike) -> Any:
                 return item
             if "array" in item:
                 return members[item["array"]]
+            if "sparse" in item:
+                matrix = sparse.csr_array(decode(item["sparse"]), shape=decode(item["shape"]))
+                matrix.check_format()  # SciPy's products trust the indices
+                return matrix
             return RECORDS[item["record"]](**{name: decode(part) for name, part in item["fields"].items()})
 
         return decode(header["root"])

@@ -14,6 +14,9 @@ from bochner.files.atomic import PathLike
 from bochner.files.tables import number, read_text, split
 from bochner.spaces.inputs import Inputs, match_names
 
+# A study file is an inputs file with these further tables.
+STUDY_TABLES = ("simulator", "run", "cluster")
+
 
 def _lognormal(mean: float, std: float) -> Any:
     variance = np.log1p((std / mean) ** 2)
@@ -47,10 +50,17 @@ SALIB: dict[str, Callable[[float, float], Any]] = {
 
 
 def read_inputs(path: PathLike) -> Inputs:
-    text = read_text(path)
+    source: Any = read_toml(path) if Path(path).suffix.lower() == ".toml" else read_text(path)
     try:
-        return _from_toml(tomllib.loads(text)) if Path(path).suffix.lower() == ".toml" else _from_salib(text)
-    except (InputError, tomllib.TOMLDecodeError) as error:
+        return _from_salib(source) if isinstance(source, str) else _from_toml(source)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    try:
+        return _lowered(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: {error}") from None
 
 
@@ -59,8 +69,7 @@ def _lowered(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_toml(document: dict[str, Any]) -> Inputs:
-    document = _lowered(document)
-    unknown = document.keys() - {"inputs", "correlations", "groups"}
+    unknown = document.keys() - {"inputs", "correlations", "groups", *STUDY_TABLES}
     if not isinstance(document.get("inputs"), dict) or unknown:
         found = f", and not {listing(sorted(unknown))}" if unknown else ""
         raise InputError(f"The file must have an [inputs] table, and may have [[correlations]] and [groups]{found}.")

@@ -45,11 +45,11 @@ def numbered_files(source: Path) -> dict[int, Path]:
 
 def read_results(paths: list[Path], field: str | None) -> tuple[Array, Mesh | None]:
     """The files' fields as rows, and their mesh if they have one."""
-    first, places = _result(paths[0], field)
+    first, places = read_result(paths[0], field)
     values = np.empty((len(paths), *first.shape))
     for k, path in enumerate(paths):
         progress.note(f"reading {path.name}")
-        result, points = _result(path, field) if k else (first, places)
+        result, points = read_result(path, field) if k else (first, places)
         if result.shape != first.shape:
             raise InputError(f"{path} holds a field of shape {result.shape}, but {paths[0].name} one of {first.shape}.")
         if places is not None and points is not None and np.abs(points - places).max() > 1e-6 * np.ptp(places):
@@ -58,7 +58,8 @@ def read_results(paths: list[Path], field: str | None) -> tuple[Array, Mesh | No
     return values, None if places is None else read_mesh(paths[0])
 
 
-def _result(path: Path, field: str | None) -> tuple[Array, Array | None]:
+def read_result(path: Path, field: str | None) -> tuple[Array, Array | None]:
+    """One run's field, and its mesh's points if it has any."""
     if path.suffix.lower() in MESH_FILES:
         return read_field(path, field)
     if path.suffix.lower() == ".npy":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bochner.arrays import Array
-from bochner.errors import InputError, listing
+from bochner.errors import InputError, extra, listing
 from bochner.files.arrays import is_binary, located, member, read_archive
 from bochner.files.atomic import PathLike, replacing
 from bochner.files.container import existing, reading
@@ -19,16 +19,8 @@ MESH_FILES = (".vtu", ".vtk", ".vtp")
 SIMPLICES = {1: 1, 2: 3, 3: 5, 4: 10}
 
 
-def _pyvista() -> Any:
-    try:
-        import pyvista
-    except ImportError:
-        raise InputError("VTK files need the mesh extra: pip install '.[mesh]' in bochner's folder.") from None
-    return pyvista
-
-
 def _grid(path: Path) -> Any:
-    pyvista = _pyvista()
+    pyvista = extra("pyvista", "mesh")
     # VTK logs a bad file and returns an empty grid.
     with reading(existing(path), "a VTK mesh"), pyvista.vtk_verbosity("off"):
         with warnings.catch_warnings(action="ignore"):
@@ -79,7 +71,7 @@ def read_field(path: Path, name: str | None) -> tuple[Array, Array]:
 def write_fields(path: PathLike, mesh: Mesh, fields: Mapping[str, Array]) -> None:
     cells = np.arange(len(mesh.points))[:, None] if mesh.cells is None else mesh.cells
     points = np.pad(mesh.points, ((0, 0), (0, 3 - mesh.points.shape[1])))
-    grid = _pyvista().UnstructuredGrid({SIMPLICES[cells.shape[1]]: cells}, points)
+    grid = extra("pyvista", "mesh").UnstructuredGrid({SIMPLICES[cells.shape[1]]: cells}, points)
     for name, field in fields.items():
         values = field.reshape(mesh.count(field.shape), -1)
         if mesh.place(field.shape) == "point":

@@ -13,6 +13,7 @@ from bochner.files.atomic import PathLike
 from bochner.files.columns import Columns
 from bochner.files.folders import numbered_files, read_results
 from bochner.files.meshes import mesh_in
+from bochner.files.store import RunSet, read_store
 from bochner.files.tables import read_table
 from bochner.spaces.inputs import Inputs, match_names
 from bochner.spaces.mesh import Mesh
@@ -43,6 +44,10 @@ class StoredRuns:
     values: Labelled
     mesh: Mesh | None = None
 
+    def with_failures(self) -> tuple[Labelled, Labelled]:
+        """As in `RunSet`. Here failed runs are rows of NaN already."""
+        return self.params, self.values
+
 
 def read_runs(
     source: PathLike,
@@ -52,14 +57,16 @@ def read_runs(
     params: str | None = None,
     inputs: Inputs | None = None,
     field: str | None = None,
-) -> StoredRuns:
-    """Runs from one file, or the points from `source` and the fields from the file, folder or pattern `values`.
+) -> StoredRuns | RunSet:
+    """Runs from a store or a file, or points from `source` and fields from the file, folder or pattern `values`.
 
     `outputs` and `params` choose a table's columns by names, wildcards or positions. Without `params` the inputs are
     the columns that `inputs` names, or else all that are neither outputs nor a run number. `field` chooses an array
     or a column in each file of a folder.
     """
     path, part = located(source)
+    if path.is_dir():
+        return read_store(path)
     if is_binary(source):
         arrays = read_archive(path) if path.suffix.lower() in ARCHIVES else {}
         design = Labelled(

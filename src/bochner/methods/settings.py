@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bochner.errors import InputError, listing
-from bochner.methods.polynomial.indices import Term, hyperbolic_cross, lower_set, total_degree
+from bochner.spaces.indices import Term, hyperbolic_cross, lower_set, total_degree
 
 INDEX_SETS = {"hyperbolic_cross": hyperbolic_cross, "total_degree": total_degree}
 
@@ -55,6 +55,22 @@ class SquareRootLasso(Lasso):
 
     A good penalty does not depend on the noise or on the fields' size. The default is 1/√(25m).
     """
+
+
+@dataclass(frozen=True)
+class ReluLasso(SquareRootLasso):
+    """The network of Theorem 5 of Adcock et al. The inputs must be uniform.
+
+    Fixed hidden layers emulate the Legendre polynomials to within `emulation`, and the last layer is trained by
+    square-root LASSO on their values. `relu.theory` has the theorem's own order, penalty and tolerance.
+    `relu.emulate` gives the whole fitted network.
+    """
+
+    emulation: float = 1e-8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require(self, "emulation", Real)
 
 
 @dataclass(frozen=True)

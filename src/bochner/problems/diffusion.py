@@ -14,7 +14,9 @@ from skfem.models import poisson
 
 from bochner import progress
 from bochner.arrays import Array, real_array
-from bochner.errors import InputError
+from bochner.errors import InputError, checked_count
+from bochner.problems.priors import Prior
+from bochner.spaces.inputs import Inputs
 
 # Banded Cholesky costs n·width², and beats the general sparse solver up to about this half-width.
 WIDEST_BAND = 300
@@ -44,28 +46,43 @@ def unit_square(nodes: int = 33) -> skfem.MeshTri:
     return skfem.MeshTri.init_tensor(*[np.linspace(0, 1, nodes)] * 2)
 
 
+def named_inputs(law: Any, dimension: int) -> dict[str, Any]:
+    return {f"y{j + 1}": law for j in range(dimension)}
+
+
+def checked_params(params: Any, dimension: int) -> Array:
+    params = real_array(params, "params")
+    if params.ndim not in (1, 2) or params.shape[-1] != dimension:
+        raise InputError(f"params has shape {params.shape}, but this problem has {dimension} inputs.")
+    return params
+
+
 class Diffusion:
     """A simulator: call it on one point (d,) for nodal values (K,), or on rows (n, d) for (n, K).
 
     `coefficient(x, y)` gives a at points x of shape (space dimension, n) for the inputs y. `source` is a number or
     a function of x. `mesh` is any scikit-fem mesh, and `element` defaults to its linear one. The inputs are uniform
-    on [−1, 1]^dimension.
+    on [−1, 1]^dimension. A coefficient from `priors` brings its own inputs, and is checked for well-posedness.
     """
 
     def __init__(
         self,
-        coefficient: Callable[[Array, Array], Array],
-        dimension: int,
+        coefficient: Callable[[Array, Array], Array] | Prior,
+        dimension: int | None = None,
         mesh: skfem.Mesh | None = None,
         source: float | Callable[[Array], Array] = 10.0,
         element: skfem.Element | None = None,
     ) -> None:
-        self.coefficient, self.dimension = coefficient, dimension
+        self.coefficient, self.source = coefficient, source
         self.mesh = unit_square() if mesh is None else mesh
         self.basis = skfem.Basis(self.mesh, self.mesh.elem() if element is None else element)
-        self.inputs = {f"y{j + 1}": (-1.0, 1.0) for j in range(dimension)}
         x, rows, columns, entries = _stiffness_entries(self.basis)
-        self._coefficient = coefficient.at(x) if isinstance(coefficient, Expansion) else partial(coefficient, x)
+        if isinstance(coefficient, Prior):
+            coefficient.check_coefficient(x)
+            dimension = len(coefficient.modes(x))
+        self.dimension = checked_count(dimension, "dimension")
+        self.inputs = named_inputs(coefficient.law if isinstance(coefficient, Prior) else (-1.0, 1.0), self.dimension)
+        self._coefficient = coefficient.at(x) if isinstance(coefficient, Expansion | Prior) else partial(coefficient, x)
         self._samples = x.shape[1]
 
         free = self.basis.complement_dofs(self.basis.get_dofs())
@@ -105,9 +122,7 @@ class Diffusion:
         return sparse.csr_array(poisson.laplace.assemble(self.basis))
 
     def __call__(self, params: Any) -> Array:
-        params = real_array(params, "params")
-        if params.ndim not in (1, 2) or params.shape[-1] != self.dimension:
-            raise InputError(f"params has shape {params.shape}, but this problem has {self.dimension} inputs.")
+        params = checked_params(params, self.dimension)
         rows = np.atleast_2d(params)
         values = np.zeros((len(rows), self.basis.N))
         for row, y in enumerate(rows):
@@ -118,9 +133,13 @@ class Diffusion:
             values[row, self._free] = self._solve(self._entries @ a)
         return values if params.ndim == 2 else values[0]
 
+    def sensors(self, positions: Any) -> sparse.csr_array:
+        """The matrix that reads the solution at `positions` (n, space dimension)."""
+        return sparse.csr_array(self.basis.probes(np.atleast_2d(real_array(positions, "positions").astype(float)).T))
+
     def sample(self, n: int, seed: int = 0) -> tuple[Array, Array]:
         """`params` (n, d) and `values` (n, K) of n runs at random points."""
-        params = np.random.default_rng(seed).uniform(-1, 1, (n, self.dimension))
+        params = Inputs(self.inputs).sample(n, seed)
         return params, self(params)
 
     def _solve(self, entries: Array) -> Array:

@@ -97,7 +97,7 @@ class Canvas:
         """The horizontal coordinate, and the fields in its order."""
         x = np.arange(len(fields[0]), dtype=float)
         if self.mesh is not None:
-            x = self._places()[:, self._axes()[0]]
+            x = self.mesh.places(self.shape)[:, self._axes()[0]]
         elif self.names is not None and all(name.replace(".", "", 1).lstrip("-").isdigit() for name in self.names):
             x = np.array(self.names, dtype=float)
         order = np.argsort(x)[:: max(1, len(x) // MOST_DRAWN)]
@@ -123,7 +123,7 @@ class Canvas:
                     x, y, self.mesh.cells, facecolors=np.where(known.any(axis=1), means, np.nan), **style
                 )
             return axes.tripcolor(x, y, self.mesh.cells, field, shading="gouraud", **style)
-        places = self._places()
+        places = self.mesh.places(self.shape)
         shown = np.arange(len(places))
         if not flat:  # a solid is cut through its middle
             depth = np.abs(places[:, order[2]] - np.median(places[:, order[2]]))
@@ -139,11 +139,3 @@ class Canvas:
         assert self.mesh is not None
         by_extent = np.argsort(-np.ptp(self.mesh.points, axis=0), kind="stable")
         return np.r_[np.sort(by_extent[:2]), by_extent[2:]] if self.kind == "map" else by_extent
-
-    def _places(self) -> Array:
-        assert self.mesh is not None
-        if self.mesh.place(self.shape) == "point":
-            return self.mesh.points
-        centres = np.zeros((self.mesh.count(self.shape), self.mesh.points.shape[1]))
-        centres[self.mesh.parents] = self.mesh.points[self.mesh.cells].mean(axis=1)
-        return centres

@@ -1,5 +1,7 @@
 """What the arrangement of the runs allows one to conclude."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse, special
 
@@ -75,6 +77,14 @@ def dependent_pair(points: Array) -> tuple[int, int, float] | None:
     return (int(first), int(second), strongest) if abs(strongest) > max(limit, 0.05) else None
 
 
+def alike(points: Array, sample: Array) -> bool:
+    """Whether the points could have the law of the large `sample`, judged by their marginals and correlations."""
+    ranks = np.column_stack([np.searchsorted(np.sort(s), p) for s, p in zip(sample.T, points.T, strict=True)])
+    if len(not_uniform(2 * ranks / len(sample) - 1)) or np.isfinite(levels(points)).any():
+        return False
+    return bool(np.abs(np.corrcoef(points.T) - np.corrcoef(sample.T)).max() < 5 / np.sqrt(min(len(points), 5_000)))
+
+
 def separating(points: Array, chosen: Array) -> Array:
     """The columns in which the `chosen` rows lie apart from the others, to one side or to both."""
     from scipy.stats import mannwhitneyu
@@ -83,6 +93,18 @@ def separating(points: Array, chosen: Array) -> Array:
     with np.errstate(invalid="ignore", divide="ignore"):
         chance = mannwhitneyu(traits[chosen], traits[~chosen], method="asymptotic").pvalue
     return np.unique(np.flatnonzero(chance < 0.02 / traits.shape[1]) % points.shape[1])
+
+
+def nearest_failed(sound: Array, failed: Array | None) -> Callable[[Array], Array]:
+    """For new points, whether the nearest run is a failed one. Failures that no column sets apart are chance."""
+    if failed is not None:
+        from scipy.spatial import KDTree
+
+        points = np.vstack([sound, failed])
+        if len(columns := separating(points, marks := np.arange(len(points)) >= len(sound))):
+            tree = KDTree(points[:, columns])
+            return lambda new: marks[tree.query(new[:, columns])[1]]
+    return lambda new: np.zeros(len(new), dtype=bool)
 
 
 def uncovered(points: Array, sample: Array) -> Array:

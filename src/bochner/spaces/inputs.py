@@ -68,6 +68,14 @@ class Inputs:
         """Whether the names are the user's, and not x1, x2, …"""
         return self.names != tuple(f"x{j + 1}" for j in range(len(self)))
 
+    def differences(self, other: "Inputs") -> list[str]:
+        """What `other` has changed: its names or their order, some inputs' distributions, or the correlation."""
+        if self.names != other.names:
+            return [f"they were {listing(self.names)}"]
+        pairs = zip(self.names, self.marginals, other.marginals, strict=True)
+        changed = [f"{name} was {old.description}" for name, old, new in pairs if not old.matches(new)]
+        return changed + ["the correlation"] * (not np.array_equal(self.correlation, other.correlation))
+
     def membership(self, groups: Any) -> Array:
         """(groups, d): who belongs to each group, from a dict of lists of names or of positions counted from 0."""
         if not isinstance(groups, Mapping) or not groups:

@@ -61,6 +61,14 @@ class Marginal:
         low, median, high = self.from_reference(self.quantile(np.array([0.05, 0.5, 0.95])))
         return f"{'log-normal, ' * (self.shape == 'normal')}median {median:.4g}, 90% between {low:.4g} and {high:.4g}"
 
+    def matches(self, other: "Marginal") -> bool:
+        """Whether the two have the same quantiles, but for round-off."""
+        levels = np.linspace(0.001, 0.999, 21)
+        mine, theirs = (
+            np.zeros(1) + w.low if w.shape == "fixed" else w.from_reference(w.quantile(levels)) for w in (self, other)
+        )
+        return bool(np.abs(mine - theirs).max() <= 1e-9 * np.ptp(mine) + 1e-14 * np.abs(mine).max())
+
     def to_reference(self, x: Array) -> Array:
         return (LINKS[self.link][0]((x - self.shift) / self.unit) - self.centre) / self.scale
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bochner.arrays import real_array
+from bochner.arrays import Array, blocks, real_array
 from bochner.errors import InputError
 from bochner.records import record
 
@@ -57,6 +57,66 @@ class Mesh:
     def count(self, shape: tuple[int, ...]) -> int:
         return len(self.points) if self.place(shape) == "point" else int(self.parents.max()) + 1
 
+    def places(self, shape: tuple[int, ...]) -> Array:
+        """Where the values of such a field lie: at the points, or in the cells."""
+        if self.place(shape) == "point":
+            return self.points
+        centres = np.zeros((self.count(shape), self.points.shape[1]))
+        centres[self.parents] = self.points[self.cells].mean(axis=1)
+        return centres
+
+    def interpolation(self, positions: Any, shape: tuple[int, ...] | None = None, nearest: bool = False) -> Any:
+        """The sparse matrix that reads a flattened field of this `shape` at `positions` (n, space dimension).
+
+        A position outside the mesh is refused, or with `nearest` takes the value at the edge beside it.
+        """
+        from scipy.spatial import KDTree
+
+        shape, width = shape or (len(self.points),), self.points.shape[1]
+        given = real_array(positions, "positions").astype(float)
+        given = (
+            given.reshape(-1, 1)
+            if given.ndim == 1 and not np.ptp(self.points[:, 1:], axis=0).any()
+            else np.atleast_2d(given)
+        )
+        if self.cells is None:
+            raise InputError("Reading a field between its points needs the mesh's cells, and there are only points.")
+        if (
+            given.shape[1] > width
+            or np.ptp(self.points[:, given.shape[1] :], axis=0).any()
+            or not np.isfinite(given).all()
+        ):
+            raise InputError(f"positions must be finite rows of the mesh's {width} coordinates, not {given.shape}.")
+        x = np.hstack([given, np.tile(self.points[0, given.shape[1] :], (len(given), 1))])
+        corners = self.points[self.cells]
+        tree, edges = KDTree(corners.mean(axis=1)), corners[:, 1:] - corners[:, :1]
+        cells, weights, gaps = np.zeros(len(x), int), np.zeros((len(x), corners.shape[1])), np.full(len(x), np.inf)
+        # Beside stretched cells the nearest centres may belong to others, so the search widens where it must.
+        for count in (min(count, len(corners)) for count in (8, 256, *([] if nearest else [len(corners)]))):
+            todo = np.flatnonzero(gaps > 1e-9)
+            for rows in (todo[part] for part in blocks(len(todo), 40 * count)):
+                near = tree.query(x[rows], count)[1].reshape(len(rows), count)
+                local = ((x[rows, None] - corners[near, 0])[..., None, :] @ np.linalg.pinv(edges[near]))[..., 0, :]
+                local = np.maximum(np.concatenate([1 - local.sum(axis=2, keepdims=True), local], axis=2), 0)
+                local /= local.sum(axis=2, keepdims=True)
+                apart = np.linalg.norm(np.einsum("nkc,nkcs->nks", local, corners[near]) - x[rows, None], axis=2)
+                best = np.arange(len(rows)), apart.argmin(axis=1)
+                cells[rows], weights[rows], gaps[rows] = (
+                    near[best],
+                    local[best],
+                    apart[best] / np.ptp(self.points, axis=0).max(),
+                )
+        if not nearest and gaps.max() > 1e-3:
+            raise InputError(f"The position {given[gaps.argmax()].tolist()} lies outside the mesh.")
+        columns = (
+            self.cells[cells] if self.place(shape) == "point" else self.parents[cells, None] + 0 * self.cells[cells]
+        )
+        places = np.repeat(np.arange(len(x)), corners.shape[1]), columns.ravel()
+        return self._for_components(sparse.coo_array((weights.ravel(), places), (len(x), self.count(shape))), shape)
+
+    def _for_components(self, matrix: Any, shape: tuple[int, ...]) -> sparse.csr_array:
+        return sparse.csr_array(sparse.kron(matrix, sparse.eye_array(int(np.prod(shape)) // self.count(shape))))
+
     def gram(self, norm: str = "l2", shape: tuple[int, ...] | None = None) -> sparse.csr_array:
         """The Gram matrix of "l2" (∫u²) or "h1" (∫u² + |∇u|²) for piecewise linear fields of this `shape`."""
         if norm not in ("l2", "h1"):
@@ -79,4 +139,4 @@ class Mesh:
                 local[volumes > 0] += slopes.T @ np.linalg.inv(metric[volumes > 0]) @ slopes
             places = np.repeat(self.cells, corners, axis=1).ravel(), np.tile(self.cells, corners).ravel()
             matrix = sparse.coo_array(((local * volumes[:, None, None]).ravel(), places), (len(self.points),) * 2)
-        return sparse.csr_array(sparse.kron(matrix, sparse.eye_array(int(np.prod(shape)) // self.count(shape))))
+        return self._for_components(matrix, shape)

@@ -47,7 +47,7 @@ class Checked:
     points: Array  # reference coordinates
     fields: Fields
     output_names: tuple[str, ...] | None
-    dropped: int
+    failed: Array  # the reference coordinates of the runs that were left out
 
 
 def checked(params: Any, values: Any, inputs: Any, drop_failed: bool) -> Checked:
@@ -83,14 +83,14 @@ def checked(params: Any, values: Any, inputs: Any, drop_failed: bool) -> Checked
                 "Pass drop_failed=True (--drop-failed on the command line) to leave those runs out."
             )
         _warn_if_clustered(table, failed, inputs.names)
-        table = table[~failed]
+    table, dropped = table[~failed], table[failed]
     if (distinct := len(np.unique(table, axis=0))) < FEWEST_RUNS:
         raise InputError(f"A fit needs at least {FEWEST_RUNS} runs at different points, but there are {distinct}.")
     inputs = _confirmed(inputs, table) if given else _inferred(inputs, table)
     if not len(inputs.varying):
         raise InputError("No input varies by more than round-off, so there is nothing to learn.")
     fields = Fields(values, np.flatnonzero(~failed) if failed.any() else None)
-    return Checked(inputs, inputs.to_reference(table), fields, output_names, int(failed.sum()))
+    return Checked(inputs, inputs.to_reference(table), fields, output_names, inputs.to_reference(dropped))
 
 
 def _check_size(runs: int, dimension: int, outputs: int) -> None:

@@ -26,8 +26,8 @@ def doubts(data: Checked) -> Doubts:
     ]
     if fixed:
         notes.append(f"Fixed inputs: {listing(fixed)}.")
-    if data.dropped:
-        notes.append(f"{data.dropped} failed run{'s were' if data.dropped > 1 else ' was'} left out.")
+    if dropped := len(data.failed):
+        notes.append(f"{dropped} failed run{'s were' if dropped > 1 else ' was'} left out.")
 
     levels = designs.levels(points)
     gaps = bool(np.isfinite(levels).any())

@@ -16,16 +16,19 @@ from bochner.files.atomic import PathLike, check_writable
 from bochner.methods.base import EFFORTS
 from bochner.methods.maps import Map
 from bochner.records import record
+from bochner.relu import Network
+from bochner.spaces import designs
 from bochner.spaces.inputs import Inputs
 from bochner.spaces.mesh import Mesh
 from bochner.spaces.reduction import Basis
+from bochner.surrogate.emulation import emulated
 from bochner.surrogate.learning import LearningCurve, learning_curve
 from bochner.surrogate.reduced import Reduced, Sample
 from bochner.surrogate.sampling import EVALUATED, OfRuns, Sampler, check_distribution, evaluate
 from bochner.surrogate.sensitivity import Pairs, Sobol, Variances, variances
 from bochner.surrogate.statistics import ErrorBars, Statistics, checked_levels, checked_threshold
-from bochner.surrogate.summary import Candidate, Report
-from bochner.surrogate.validation import Validation
+from bochner.surrogate.summary import Candidate, ErrorBudget, Report
+from bochner.surrogate.validation import Validation, node_sizes
 
 # The step of the gradient's fourth-order differences, in reference coordinates. It balances their truncation
 # against the round-off of an ill-conditioned kernel.
@@ -48,6 +51,8 @@ class Surrogate:
     notes: tuple[str, ...]
     validate: Validation | Callable[[], Validation]
     mesh: Mesh | None = None
+    failed: Array | None = None  # the reference points of runs that failed, thinned as `sample` is
+    budget: ErrorBudget | None = None  # from `fit_fidelities`
 
     def __post_init__(self) -> None:
         if self.mesh is not None:
@@ -68,15 +73,20 @@ class Surrogate:
 
     def gradient(self, points: Any) -> Array:
         """(n, d, *field shape): the derivative in each input, in the user's units. It is 0 for a fixed input."""
+        return self.shaped(self.slopes(points) @ self.basis.vectors)
+
+    def slopes(self, points: Any) -> Array:
+        """(n, d, r): the same for the coordinates."""
         reference, rank = self.inputs.query(points), len(self.basis.vectors)
-        result = np.zeros((len(reference), len(self.inputs), len(self.basis.offset)))
-        for k, (j, law) in enumerate(zip(self.inputs.varying, self.inputs.laws, strict=True)):
-            moved = np.tile(reference, (4, 1, 1))
-            moved[:, :, k] += STEP * np.array([[-2], [-1], [1], [2]])
-            values = evaluate(self.map, moved.reshape(-1, moved.shape[2]), rank).reshape(4, len(reference), rank)
-            slope = np.tensordot(np.array([1, -8, 8, -1]) / (12 * STEP), values, 1)
-            result[:, j] = (slope * law.slope(reference[:, [k]])) @ self.basis.vectors
-        return self.shaped(result)
+        (count, dimension), result = reference.shape, np.zeros((len(reference), len(self.inputs), rank))
+        steps = STEP * np.array([-2, -1, 1, 2])[:, None, None, None] * np.eye(dimension)
+        for rows in blocks(count, 4 * dimension * (dimension + rank)):
+            moved = reference[rows, None] + steps
+            values = evaluate(self.map, moved.reshape(-1, dimension), rank).reshape(*moved.shape[:3], rank)
+            result[rows, self.inputs.varying] = np.tensordot(np.array([1, -8, 8, -1]) / (12 * STEP), values, 1)
+        for j, law, t in zip(self.inputs.varying, self.inputs.laws, reference.T, strict=True):
+            result[:, j] *= law.slope(t[:, None])
+        return result
 
     def functional(self, weights: Any) -> "Surrogate":
         """The surrogate of linear functionals of the field, such as sensors or integrals. It never forms the field.
@@ -97,7 +107,7 @@ class Surrogate:
             raise InputError("weights holds NaN or infinite entries.")
         basis = Basis(offset, vectors, vectors)
         sample = replace(self.sample, size=rms(basis.fields(self.sample.targets)) or 1.0)
-        own = {"field_shape": () if scalar else (len(offset),), "output_names": None, "mesh": None}
+        own = {"field_shape": () if scalar else (len(offset),), "output_names": None, "mesh": None, "budget": None}
         candidates = tuple(replace(c, error=np.nan) for c in self.candidates if c.weight)
         validate = partial(_validated_functional, self, sample, basis)
         return replace(self, basis=basis, sample=sample, candidates=candidates, validate=validate, **own)  # type: ignore[arg-type]
@@ -154,7 +164,7 @@ class Surrogate:
     def report(self) -> Report:
         known = self.validation
         about_mean = known.error / known.variation if known.variation else np.nan
-        notes = self.notes
+        notes = self.notes + ((repr(self.budget),) if self.budget else ())
         if known.worst_share > 0.5 and about_mean > 1e-9:
             notes += (f"One run holds {known.worst_share:.0%} of the squared error, so the estimate is loose.",)
         sizes = self.sample.count, len(self.inputs), self.field_shape, len(self.basis.vectors)
@@ -171,6 +181,14 @@ class Surrogate:
         check_writable(path)
         container.write(path, replace(self, validate=self.validation))
 
+    def check(self) -> None:
+        """Fails if the parts, as read from a file, do not fit together."""
+        self.shaped(self.at_reference(self.sample.points[:1]))
+
+    def as_relu(self, tol: float) -> Network:
+        """What `relu.emulate` returns."""
+        return emulated(self.inputs, self.map, self.basis, tol)
+
     @cached_property
     def validation(self) -> Validation:
         return self.validate if isinstance(self.validate, Validation) else self.validate()
@@ -178,9 +196,13 @@ class Surrogate:
     @cached_property
     def statistics(self) -> Statistics:
         check_distribution(self.inputs, self.sample.points)
-        cost = sum(candidate.cost for candidate in self.candidates if candidate.weight)
-        sampler = Sampler(self.inputs, self.map, len(self.basis.vectors), cost)
+        sampler = Sampler(self.inputs, self.map, len(self.basis.vectors), self.cost)
         return Statistics(sampler, self.basis, self.sample.count, self._missed)
+
+    @property
+    def cost(self) -> float:
+        """Multiplications for the coordinates at one point, roughly."""
+        return sum(candidate.cost for candidate in self.candidates if candidate.weight)
 
     @property
     def statistics_of_runs(self) -> Statistics:
@@ -191,6 +213,24 @@ class Surrogate:
             self.sample.count,
             self._missed,
         )
+
+    def likely_to_fail(self, reference: Array) -> Array:
+        """Whether the run nearest to each point failed, in the inputs that set the failed runs apart."""
+        return self._failures(reference)
+
+    @cached_property
+    def _failures(self) -> Callable[[Array], Array]:
+        return designs.nearest_failed(self.sample.points, self.failed)
+
+    def held_out_errors(self) -> tuple[Array, Array]:
+        """Coordinates c (n, r) and factors g (K,) such that g·(c @ vectors) are the errors of held-out runs.
+
+        The factors make up for the modes that the model has dropped, whose errors have no coordinates.
+        """
+        known = self.validation
+        missed = known.held_out - self.sample.targets[known.rows]
+        inside = node_sizes(missed, self.basis)
+        return missed, np.divide(known.node_error, inside, out=np.ones_like(inside), where=inside > 0)
 
     def _missed(self) -> tuple[Array, float]:
         return self.validation.node_error, self.error * self.sample.size
@@ -224,12 +264,3 @@ def _validated_functional(model: Surrogate, sample: Sample, basis: Basis) -> Val
     held_out[model.validation.rows] = model.validation.held_out
     reduced = Reduced(sample.runs(model.inputs.laws, EFFORTS["quick"]), basis, 1.0, sample.size)
     return reduced.validated(held_out, len(basis.vectors))
-
-
-def read_surrogate(path: PathLike) -> Surrogate:
-    model = container.read(path)
-    with container.reading(path, "a bochner model"):
-        if not isinstance(model, Surrogate):
-            raise TypeError("it holds no surrogate")
-        model.shaped(model.basis.fields(model.map(model.sample.points[:1])))
-    return model

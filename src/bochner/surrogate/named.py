@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bochner import progress
+from bochner import progress, relu
 from bochner.arrays import Array, squares
 from bochner.errors import InputError
 from bochner.methods.base import Runs
@@ -14,8 +14,9 @@ from bochner.methods.maps import Affine, Map, chain
 from bochner.methods.network.perceptron import Perceptron
 from bochner.methods.polynomial.basis import Polynomials, maxima
 from bochner.methods.polynomial.lasso import group_lasso
-from bochner.methods.settings import Lasso, Network, SquareRootLasso
+from bochner.methods.settings import Lasso, Network, ReluLasso, SquareRootLasso
 from bochner.spaces.gram import inner_products
+from bochner.spaces.indices import Term, dense
 from bochner.spaces.inputs import Inputs
 from bochner.spaces.reduction import reduce
 from bochner.surrogate.reduced import Parts, Reduced
@@ -34,7 +35,7 @@ def fit_named(settings: Lasso | Network, inputs: Inputs, reduced: Reduced, gram:
     """The error takes further fits, so it is left until it is asked for."""
     if isinstance(settings, Lasso):
         fitted, label = _lasso(settings, inputs, reduced.runs, reduced.scale)
-        cost = len(reduced.runs) * (len(reduced.basis.vectors) + 50)
+        cost = len(reduced.runs) * (len(reduced.basis.vectors) + (5_000 if isinstance(settings, ReluLasso) else 50))
     else:
         fields = reduced.basis.fields(reduced.runs.targets)
         hidden, last, label = _network(settings, reduced.runs, fields, gram)
@@ -79,7 +80,7 @@ def _lasso(settings: Lasso, inputs: Inputs, runs: Runs, scale: float) -> tuple[M
             f"{count:,} runs and {len(terms):,} terms are past the LASSO's limits of {MOST_LASSO_RUNS:,} runs and "
             f"{LARGEST_DESIGN:,} design entries. Lower the order, or use method='polynomial'."
         )
-    basis = Polynomials.of(terms, runs.laws)
+    basis = _basis(settings, terms, runs)
     weights = maxima(terms, runs.laws, runs.points) if settings.weighted else np.ones(len(terms))
     design, targets = basis(runs.points) / (weights * np.sqrt(count)), runs.targets / np.sqrt(count)
     # Both problems have the same solutions, so the plain one's default penalty is met by solving the other.
@@ -87,10 +88,19 @@ def _lasso(settings: Lasso, inputs: Inputs, runs: Runs, scale: float) -> tuple[M
     penalty = 1 / np.sqrt(25 * count) if settings.penalty is None else settings.penalty / (1 if square_root else scale)
     coefficients = group_lasso(design, targets, penalty, square_root, settings.tolerance).coefficients
     used = np.flatnonzero(np.r_[1, squares(coefficients[1:])])
-    fitted = chain(
-        Polynomials.of([terms[k] for k in used], runs.laws), Affine(coefficients[used] / weights[used, None])
-    )
+    if isinstance(basis, relu.Network):  # the hidden layers are fixed, so they all stay
+        label = f"ReLU network (depth {basis.depth}, {basis.size:,} fixed weights, {len(used)} of {len(terms)} terms)"
+        return chain(basis, Affine(coefficients / weights[:, None])), label
+    fitted = chain(_basis(settings, [terms[k] for k in used], runs), Affine(coefficients[used] / weights[used, None]))
     return fitted, f"{type(settings).__name__} ({len(used)} of {len(terms)} terms)"
+
+
+def _basis(settings: Lasso, terms: list[Term], runs: Runs) -> Map:
+    if not isinstance(settings, ReluLasso):
+        return Polynomials.of(terms, runs.laws)
+    if any(law.shape != "uniform" for law in runs.laws):
+        raise InputError("Theorem 5's network needs uniform inputs. Give each as (low, high).")
+    return relu.legendre(dense(terms, len(runs.laws)), settings.emulation)
 
 
 def _network(settings: Network, runs: Runs, fields: Array, gram: Any) -> tuple[Map, Array, str]:

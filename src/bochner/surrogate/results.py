@@ -1,6 +1,7 @@
 """Predictions and statistics as files."""
 
 import io
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
@@ -52,6 +53,18 @@ def write_predictions(s: Surrogate, points: Array, destination: PathLike | io.Te
     else:
         assert s.mesh is not None
         write_fields(destination, s.mesh, {f"prediction_{k}": s.shaped(u) for k, u in enumerate(chain(*parts))})
+
+
+def write_estimates(
+    figures: Mapping[str, Array], names: Sequence[str], parts: Mapping[str, Array], path: PathLike | None
+) -> None:
+    """A row for each data set: its `figures`, then for each name its `parts`, whose keys end the columns' names."""
+    if path is not None and Path(path).suffix.lower() != ".csv":
+        raise InputError(f"Cannot write {path}: the name must end in .csv.")
+    header = [*figures, *(name + ending for name in names for ending in parts)]
+    first = zip(*((column + 0).tolist() for column in figures.values()), strict=True)
+    rows = ([*own, *np.stack(row, axis=1).ravel().tolist()] for own, *row in zip(first, *parts.values(), strict=True))
+    print_table(sys.stdout, header, rows) if path is None else write_table(path, header, rows)  # type: ignore[arg-type]
 
 
 def statistic_fields(

@@ -18,6 +18,36 @@ class Candidate:
     cost: float  # multiplications for one prediction, roughly
 
 
+@record("error budget")
+class ErrorBudget:
+    """The three terms of Theorem 5 of Adcock et al., each relative to the fields' size. NaN where the runs cannot tell.
+
+    `approximation` is the model's error against the finest simulator. `transfer` is the part of it that comes from
+    having few fine runs. `measurement` is the noise in one run, and `discretisation` the finest mesh's own error.
+    """
+
+    approximation: float
+    transfer: float
+    measurement: float
+    discretisation: float
+
+    @property
+    def advice(self) -> str:
+        coarse = math.sqrt(max(self.approximation**2 - self.transfer**2, 0))
+        remedies = {
+            "more coarse runs" if self.transfer else "more runs": coarse,
+            "more fine runs": self.transfer,
+            "a quieter simulator, such as by tighter solver tolerances": self.measurement,
+            "a finer mesh": self.discretisation,
+        }
+        return max(remedies, key=lambda remedy: 0 if math.isnan(remedies[remedy]) else remedies[remedy])
+
+    def __repr__(self) -> str:
+        sizes = {name: getattr(self, name) for name in ("approximation", "measurement", "discretisation")}
+        parts = ", ".join(f"{name} {'unknown' if math.isnan(size) else f'{size:.1e}'}" for name, size in sizes.items())
+        return f"Errors: {parts}. Spend on {self.advice}."
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """Print it. Errors are relative, in L²(inputs; V), on points not trained on."""

@@ -75,8 +75,10 @@ class Band:
         return Band(centre, stretch, slopes, spread, np.quantile(ratios, levels) if len(nodes) else 0 * levels)
 
     def half_width(self, points: Array, predicted: Array, level: float) -> Array:
-        scale = np.exp(_traits(points, predicted, self.centre, self.stretch) @ self.slopes)
-        return np.outer(np.interp(level, BAND_LEVELS, self.quantiles) * scale, self.spread)
+        return np.outer(np.interp(level, BAND_LEVELS, self.quantiles) * self.scale(points, predicted), self.spread)
+
+    def scale(self, points: Array, predicted: Array) -> Array:
+        return np.exp(_traits(points, predicted, self.centre, self.stretch) @ self.slopes)
 
 
 def node_sizes(coordinates: Array, basis: Basis) -> Array:

@@ -13,6 +13,7 @@ ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "tanh": lambda xp, x: xp.tanh(x),
     "relu": lambda xp, x: xp.maximum(x, 0),
     "leaky_relu": lambda xp, x: xp.maximum(x, 0.2 * x),
+    "sine": lambda xp, x: xp.sin(x),
     # Shaped like SiLU, but algebraic: a little more accurate in trials, and cheaper.
     "gate": lambda xp, x: (x / xp.sqrt(4 * (x * x) + 12) + 0.5) * x,
 }
@@ -21,7 +22,8 @@ ACTIVATIONS: dict[str, Callable[[Any, Any], Any]] = {
 def hidden(xp: Any, layers: Sequence[Any], x: Any, activation: str, residual: bool) -> Any:
     """The last hidden layer. Each layer is its weights with the biases as one more row, (…, in + 1, out)."""
     for depth, layer in enumerate(layers):
-        y = ACTIVATIONS[activation](xp, x @ layer[..., :-1, :] + layer[..., -1:, :])
+        kinds = activation.split(" and ")  # several take turns, layer by layer
+        y = ACTIVATIONS[kinds[depth % len(kinds)]](xp, x @ layer[..., :-1, :] + layer[..., -1:, :])
         x = x + y if residual and depth else y
     return x
 

@@ -1,5 +1,6 @@
 """The tuned trainer's inner loop: SOAP, which is Adam in the eigenbases of Shampoo's two factors."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,8 +31,22 @@ class _State(NamedTuple):
     right: Any  # mean of Gᵀ G
 
 
-def train(layers: list[Array], points: Array, targets: Array, used: Array, steps: int, seed: int) -> list[Array]:
-    """Minimise the logarithm of the mean squared error over the rows `used`. The last layer is linear."""
+def log_squared_error(xp: Any, outputs: Any, targets: Any, used: Any) -> Any:
+    return xp.log(used @ ((outputs - targets) ** 2).sum(axis=1) + 1e-12)
+
+
+def train(
+    layers: list[Array],
+    points: Array,
+    targets: Array,
+    used: Array,
+    steps: int,
+    seed: int,
+    activation: str = "gate",
+    loss: Callable[..., Any] = log_squared_error,
+    rate: float = RATE,
+) -> list[Array]:
+    """Minimise `loss` over the rows `used`. The hidden layers are residual, and the last layer is linear."""
     count = len(points)
     order = np.random.default_rng(seed).permutation(count)
     # The wrapped tail lets each step take one contiguous slice. Unused rows get weight 0, so that all the
@@ -47,7 +62,7 @@ def train(layers: list[Array], points: Array, targets: Array, used: Array, steps
     for first, length in [(-1, 1), *((first, REFRESH) for first in range(0, steps, REFRESH))]:
         progress.note(f"network: step {max(first, 0)} of {steps}")
         bases = [tuple(_eigenbasis(np.asarray(factor)) for factor in (s.left, s.right)) for s in state]
-        state = _advance(state, bases, data, first, length, steps, min(count, BATCH))
+        state = _advance(state, bases, data, first, length, steps, rate, min(count, BATCH), activation, loss)
     return [np.asarray(s.weights, dtype=float) for s in state]
 
 
@@ -57,20 +72,30 @@ def _eigenbasis(factor: Array) -> Array:
     return np.linalg.eigh(factor)[1]
 
 
-def _loss(layers: list[Any], points: Any, targets: Any, used: Any) -> Any:
-    missed = hidden(jnp, layers[:-1], points, "gate", True) @ layers[-1][:-1] + layers[-1][-1] - targets
-    return jnp.log(used @ (missed * missed).sum(axis=1) + 1e-12)
+@partial(jax.jit, static_argnames=("batch", "activation", "loss"))
+def _advance(
+    state: Any,
+    bases: Any,
+    data: Any,
+    first: Any,
+    length: Any,
+    steps: Any,
+    peak: Any,
+    batch: int,
+    activation: str,
+    loss: Any,
+) -> Any:
+    def objective(layers: list[Any], points: Any, targets: Any, used: Any) -> Any:
+        outputs = hidden(jnp, layers[:-1], points, activation, True) @ layers[-1][:-1] + layers[-1][-1]
+        return loss(jnp, outputs, targets, used)
 
-
-@partial(jax.jit, static_argnames="batch")
-def _advance(state: Any, bases: Any, data: Any, first: Any, length: Any, steps: Any, batch: int) -> Any:
     def step(t: Any, state: list[_State]) -> list[_State]:
         rows = data
         if len(data[0]) > batch:
             start = t * (batch + 1) % (len(data[0]) - batch)
             rows = [jax.lax.dynamic_slice_in_dim(part, start, batch) for part in data]
-        gradients = jax.grad(_loss)([s.weights for s in state], *rows)
-        rate = RATE * jnp.minimum((t + 1) / WARM_UP, 1) * (1 - t / steps)
+        gradients = jax.grad(objective)([s.weights for s in state], *rows)
+        rate = peak * jnp.minimum((t + 1) / WARM_UP, 1) * (1 - t / steps)
         unbias = jnp.sqrt(1 - MEMORY ** (t + 2.0)) / (1 - MOMENTUM ** (t + 2.0))
         following = []
         for s, g, (left, right) in zip(state, gradients, bases, strict=True):

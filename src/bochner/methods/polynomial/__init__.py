@@ -1,1 +1,1 @@
-"""Orthonormal polynomials: index sets, the first paper's two LASSO problems, and the growing polynomial."""
+"""Orthonormal polynomials: the first paper's two LASSO problems, and the growing polynomial."""

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from bochner.arrays import Array
-from bochner.methods.polynomial.indices import Term, packed
 from bochner.records import record
+from bochner.spaces.indices import Term, packed
 from bochner.spaces.marginal import Marginal
 
 

@@ -14,9 +14,9 @@ from bochner import progress
 from bochner.arrays import Array, squares
 from bochner.methods.base import Fitted, Runs, audited
 from bochner.methods.polynomial.basis import Polynomials
-from bochner.methods.polynomial.indices import Term, raised
 from bochner.methods.polynomial.trend import Trend
 from bochner.methods.ridge import penalised, ridge
+from bochner.spaces.indices import Term, raised
 
 # The residual variance at which targets of size 1 are reproduced to round-off.
 EXACT = 1e-31

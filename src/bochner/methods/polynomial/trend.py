@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bochner.arrays import Array
-from bochner.methods.polynomial.indices import Term, packed, raised
+from bochner.spaces.indices import Term, dense, packed, raised
 
 RIDGE = 0.1
 _ABSENT, _NONE = -1, -2
@@ -23,8 +23,7 @@ class Trend:
     @staticmethod
     def of(terms: list[Term]) -> "Trend":
         inputs, degrees = packed(terms)
-        table = np.zeros((len(terms), inputs.max() + 1))
-        np.add.at(table, (np.arange(len(terms))[:, None], inputs), degrees)
+        table = dense(terms, inputs.max() + 1)
         total = degrees.sum(axis=1)
         level = [np.ones(len(terms)), total == 0, total == 1, total, total * np.log1p(total)]
         spread = [(degrees > 0).sum(axis=1), np.log1p(degrees).sum(axis=1)]

@@ -132,13 +132,14 @@ class System:
         left, right, identity = self._factors
         if len(slope) < 8:
             return identity - (left.T * slope[:, None]) @ right
-        return identity - (slope @ self._outer).reshape(-1, *identity.shape)
+        return identity - (slope @ self.outer).reshape(-1, *identity.shape)
 
     @cached_property
     def _factors(self) -> tuple[Array, Array, Array]:
         return self.weights @ self.whiten.T, self.states @ self.spread, self.whiten @ self.spread
 
     @cached_property
-    def _outer(self) -> Array:
+    def outer(self) -> Array:
+        """(m, r²): what each run's bracket contributes to W·g′·L."""
         left, right, _ = self._factors
         return (left[:, :, None] * right[:, None]).reshape(len(left), -1)

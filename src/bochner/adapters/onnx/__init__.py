@@ -1,0 +1,1 @@
+"""Export to ONNX, in float64 and with no approximation."""

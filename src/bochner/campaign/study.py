@@ -1,0 +1,101 @@
+"""A study file: the inputs, the simulator and the campaign, in TOML."""
+
+import runpy
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bochner.campaign.callables import UMBridge
+from bochner.campaign.command import Command
+from bochner.errors import InputError, extra, listing
+from bochner.files.atomic import PathLike
+from bochner.files.container import existing
+from bochner.files.distributions import STUDY_TABLES, read_inputs, read_toml
+from bochner.spaces.inputs import Inputs
+
+NUMBER = (int, float)
+# The keys of each table, with their types. [cluster] goes to dask-jobqueue as it is.
+KEYS: dict[str, dict[str, Any]] = {
+    "simulator": {
+        **dict.fromkeys(["template", "input", "output", "field", "python", "url", "name"], str),
+        **{"command": (str, list), "files": list, "config": dict, "timeout": NUMBER},
+    },
+    "run": {"n": int, "design": str, "seed": int, "store": str, "workers": int, "tol": NUMBER, "gram": str},
+}
+KINDS = {
+    "command": {"template", "input", "output", "field", "files"},
+    "python": set(),
+    "url": {"name", "config"},
+}
+
+
+@dataclass(frozen=True)
+class Study:
+    """Paths in the file are relative to its own folder."""
+
+    path: Path
+    inputs: Inputs
+    tables: dict[str, dict[str, Any]]
+
+    @property
+    def store(self) -> Path:
+        return self.path.parent / str(self.tables["run"].get("store", "runs"))
+
+    def simulator(self) -> Any:
+        table = {key: value for key, value in self.tables["simulator"].items() if key != "timeout"}
+        if len(kinds := table.keys() & KINDS.keys()) != 1:
+            raise InputError(f"{self.path}: [simulator] needs exactly one of {listing(KINDS)}.")
+        if stray := table.keys() - KINDS[kind := kinds.pop()] - {kind}:
+            raise InputError(f"{self.path}: in [simulator], {listing(stray)} does not go with {kind}.")
+        if kind != "python":
+            return Command(**table, folder=self.path.parent) if kind == "command" else UMBridge(**table)
+        file, _, name = table["python"].rpartition(":")
+        if not file:
+            raise InputError(f'{self.path}: python must name a file and a function, as in "model.py:simulate".')
+        sys.path.insert(0, str(existing(self.path.parent / file).resolve().parent))
+        try:
+            found = runpy.run_path(str(self.path.parent / file), run_name="bochner_study")
+        except Exception as error:
+            raise InputError(f"{file} fails when it is loaded: {type(error).__name__}: {error}") from error
+        if not callable(found.get(name)):
+            raise InputError(f"{file} has no function {name!r}.")
+        return found[name]
+
+    @contextmanager
+    def executor(self) -> Iterator[Any]:
+        """A Dask client of the [cluster], or None without that table."""
+        options = dict(self.tables["cluster"])
+        if not options:
+            yield None
+            return
+        distributed = extra("distributed", "cluster")
+        if "address" in options:
+            with distributed.Client(options["address"]) as client:
+                yield client
+            return
+        jobs = options.pop("jobs", 1)
+        try:
+            cluster = extra("dask_jobqueue", "cluster").SLURMCluster(**options)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self.path}: [cluster]: {error}") from None
+        with cluster, distributed.Client(cluster) as client:
+            cluster.adapt(maximum_jobs=jobs)
+            yield client
+
+
+def read_study(path: PathLike) -> Study:
+    document = read_toml(path)
+    tables = {}
+    for name in STUDY_TABLES:
+        if not isinstance(table := document.get(name, {}), dict):
+            raise InputError(f"{path}: {name} must be a table, [{name}].")
+        tables[name] = {key.lower(): value for key, value in table.items()}
+        for key, value in tables[name].items() if name in KEYS else ():
+            if key not in KEYS[name]:
+                raise InputError(f"{path}: [{name}] has no key {key!r}. It takes {listing(KEYS[name], 20)}.")
+            if not isinstance(value, KEYS[name][key]):
+                raise InputError(f"{path}: in [{name}], {key} = {value!r} is of the wrong type.")
+    return Study(Path(path), read_inputs(path), tables)

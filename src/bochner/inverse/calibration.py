@@ -1,0 +1,66 @@
+"""Simulation-based calibration: where the truth falls in the posterior should be uniform."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bochner import progress
+from bochner.arrays import Array, real_array
+from bochner.errors import InputError
+from bochner.inverse.cloud import resampled
+from bochner.inverse.solving import FEWEST, Solver
+
+DRAWS = 1_000
+
+
+@dataclass(frozen=True, repr=False)
+class Calibration:
+    ranks: Array  # (n, q): the posterior probability below the truth. NaN for a quantity that never varies
+    reliable: Array  # (n,)
+    level: float
+
+    @property
+    def coverage(self) -> Array:
+        """(q,): the share of data sets in which the central interval holds the truth."""
+        return np.where(np.isnan(self.ranks), np.nan, np.abs(self.ranks - 0.5) <= self.level / 2).mean(axis=0)
+
+    @property
+    def margin(self) -> float:
+        """Chance alone keeps one quantity's coverage this near to the level, 19 times in 20."""
+        return float(2 * np.sqrt(self.level * (1 - self.level) / len(self.ranks)))
+
+    def __repr__(self) -> str:
+        coverage = np.nanmean(self.coverage)
+        verdict = "too narrow" if coverage < self.level else "wider than they need be"
+        verdict = "calibrated" if abs(coverage - self.level) <= self.margin else verdict
+        return (
+            f"The {self.level:.0%} intervals are {verdict}: they held the truth in {coverage:.0%} of "
+            f"{len(self.ranks)} simulated data sets (chance allows ±{self.margin:.0%})."
+        )
+
+
+def calibration(solver: Solver, count: int, runs: Any, level: float) -> Calibration:
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level}.")
+    forward, rng = solver.forward, np.random.default_rng([solver.seed, 1])
+    if runs is None:
+        observed, features = forward.at(special.ndtr(rng.standard_normal((2 * count + 8, len(forward.prior.laws)))))
+        truth, noise = forward.quantities(features), solver.noise
+        truth = truth + forward.qoi_error * rng.standard_normal(truth.shape)
+    else:
+        (observed, truth), noise = (real_array(part, "runs").reshape(len(part), -1) for part in runs), solver.given
+        if observed.shape[1] != forward.sensors or truth.shape != (len(observed), len(forward.names)):
+            raise InputError(f"runs must be sensor values (n, {forward.sensors}) and QoI (n, {len(forward.names)}).")
+    rows = np.flatnonzero(np.isfinite(observed).all(axis=1))[:count]
+    ranks, reliable = np.empty((len(rows), truth.shape[1])), np.empty(len(rows), bool)
+    for k, datum in enumerate(observed[rows] + noise.draw(len(rows), rng)):
+        progress.note(f"simulated data set {k + 1} of {len(rows)}")
+        cloud = solver.cloud(datum)[0]
+        drawn = forward.quantities(cloud.features[resampled(cloud.weights, DRAWS, rng)])
+        drawn = drawn + forward.qoi_error * rng.standard_normal(drawn.shape)
+        below, equal = (drawn < truth[rows[k]]).mean(axis=0), (drawn == truth[rows[k]]).mean(axis=0)
+        ranks[k], reliable[k] = below + rng.random() * equal, cloud.sound and cloud.size >= FEWEST
+    ranks[:, np.ptp(truth[rows], axis=0) == 0] = np.nan
+    return Calibration(ranks, reliable, level)

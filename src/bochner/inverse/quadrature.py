@@ -1,0 +1,160 @@
+"""Z′/Z as a softmax-weighted mean over points of the prior. It is exact only while many points carry weight."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import special
+
+from bochner import progress
+from bochner.arrays import Array, blocks, squares
+from bochner.errors import InputError
+from bochner.inverse.cloud import Cloud, Moments, effective, normalised
+from bochner.inverse.forward import Forward
+from bochner.inverse.noise import Gaussian, Noise
+from bochner.inverse.spread import Spread
+
+# Points this many noise deviations from a data set, along the predictions' main axis, weigh e^−18 and are skipped.
+WINDOW = 6.0
+# Data sets that share a window, and the points that they meet at a time: together, a few MB.
+TOGETHER, STRETCH = 64, 4_096
+# Data this much further out than the furthest of thousands of simulated ones are beyond what the prior can produce.
+BEYOND = 1.5
+
+
+@dataclass(frozen=True)
+class Quadrature:
+    scores: Array  # (N, d) normal scores
+    predicted: Array  # (N, K)
+    features: Array  # (N, p)
+    success: float = 1.0  # the share of the prior on which the forward map succeeds
+
+    @staticmethod
+    def of(forward: Forward, count: int, seed: int, earlier: "Quadrature | None" = None, done: int = 0) -> "Quadrature":
+        """The first `count` Sobol points, less those that fail. `earlier` holds what the first `done` gave."""
+        from scipy.stats import qmc
+
+        sobol = qmc.Sobol(len(forward.prior.laws), rng=seed)
+        parts = [] if earlier is None else [(earlier.scores, earlier.predicted, earlier.features)]
+        if done:
+            sobol.fast_forward(done)
+        step = 2 ** int(np.log2(np.clip(2e6 / sobol.d, 2**8, 2**14)))
+        for start in range(done, count, step):
+            progress.note(f"{start:,} of {count:,} points of the prior")
+            levels = sobol.random(min(step, count - start)) + 2.0**-31
+            predicted, features = forward.at(levels)
+            sound = ~np.isnan(predicted[:, 0])
+            parts.append((special.ndtri(levels[sound]).astype(np.float32), predicted[sound], features[sound]))
+        scores, predicted, features = (np.concatenate(part) for part in zip(*parts, strict=True))
+        whole = Quadrature(scores, predicted, features)
+        if len(whole) < 2:
+            raise InputError(f"forward fails on nearly all of the prior: {forward.failures[0]}")
+        return replace(whole, success=len(whole) / count)
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def select(self, rows: Array | slice) -> "Quadrature":
+        return Quadrature(self.scores[rows], self.predicted[rows], self.features[rows])
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """A quadrature as some of the sensors see it: whitened by their noise, and sorted along the main axis."""
+
+    quadrature: Quadrature
+    noise: Noise  # of those sensors
+    centre: Array
+    axis: Array
+    order: Array  # the points' places in the quadrature
+    white: Array
+    key: Array
+    middle: Array  # of the features
+    centred: Array
+
+    @staticmethod
+    def of(quadrature: Quadrature, noise: Noise, sensors: Array) -> "Weighing":
+        predicted = quadrature.predicted[:, sensors]
+        centre = np.median(predicted[:4096], axis=0)
+        white = (predicted - centre) @ noise.whiten
+        axis = np.linalg.eigh(white[:4096].T @ white[:4096])[1][:, -1]
+        order, middle = np.argsort(key := white @ axis), np.median(quadrature.features[:4096], axis=0)
+        centred = quadrature.features[order] - middle
+        return Weighing(quadrature, noise, centre, axis, order, white[order], key[order], middle, centred)
+
+    def every(self, step: int, first: int) -> "Weighing":
+        parts = {name: getattr(self, name)[first::step].copy() for name in ("order", "white", "key", "centred")}
+        return replace(self, **parts)
+
+    def whitened(self, data: Array) -> Array:
+        return np.clip((data - self.centre) @ self.noise.whiten, -1e100, 1e100)
+
+    def misfit(self, datum: Array) -> Array:
+        """Of each point for one data set, in the sorted order."""
+        return self.noise.misfit(self.white - self.whitened(datum))
+
+    def cloud(self, datum: Array) -> Cloud:
+        misfit = self.misfit(datum)
+        weights = normalised(-misfit)
+        kept = weights > 1e-9 * weights.max()
+        evidence = special.logsumexp(-misfit) - np.log(len(misfit)) + self.noise.log_peak
+        chosen = self.quadrature.select(self.order[kept])
+        return Cloud(chosen.scores, chosen.features, weights[kept] / weights[kept].sum(), evidence, effective(weights))
+
+    def moments(self, data: Array, vectors: Array | None = None, window: float = WINDOW) -> Moments:
+        white, result = self.whitened(data), Moments.empty(len(data), len(self.middle), vectors)
+        order = np.argsort(key := white @ self.axis)
+        window = window if isinstance(self.noise, Gaussian) else np.inf
+        # A group spans a third of the window at most, or its members would mostly meet points of no weight.
+        cells = np.floor(key[order] / min(window / 1.5, 1e150))
+        runs = np.split(order, 1 + np.flatnonzero(np.diff(cells)))
+        groups = [run[part] for run in runs for part in blocks(len(run), 1, TOGETHER if vectors is None else 1)]
+
+        def weigh(groups: list[Array]) -> None:
+            for rows in groups:
+                progress.checkpoint()
+                low, high = np.searchsorted(self.key, [key[rows[0]] - window, key[rows[-1]] + window])
+                result.put(rows, self._group(white[rows], max(low - 1, 0), min(high + 1, len(self.key)), vectors))
+
+        progress.side_by_side([partial(weigh, groups[k::8]) for k in range(min(8, len(groups)))])
+        return result
+
+    def _group(self, white: Array, low: int, high: int, vectors: Array | None) -> Moments:
+        """Sums over stretches of points, rescaled whenever a better point turns up."""
+        count, width = len(white), len(self.middle)
+        least, total, square = np.full(count, np.inf), np.zeros(count), np.zeros(count)
+        first, second = np.zeros((count, width)), np.zeros((count if vectors is None else width, width))
+        step = STRETCH * max(1, min(4, TOGETHER // count))
+        for start in range(low, high, step):
+            points = slice(start, min(start + step, high))
+            weights, features = self.noise.misfits(white, self.white[points]), self.centred[points]
+            best = np.minimum(least, weights.min(axis=1))
+            fade, least = np.exp(best - least), best
+            # Single precision is ample for a weight, and its exponential is several times faster.
+            single = np.maximum(np.subtract(least[:, None], weights, out=weights), -60, out=weights).astype(np.float32)
+            weights[:] = np.exp(single, out=single)
+            total, square = fade * total + weights.sum(axis=1), fade**2 * square + squares(weights)
+            first = fade[:, None] * first + weights @ features
+            if vectors is None:
+                second = fade[:, None] * second + weights @ (features * features)
+            else:
+                heavy = features[kept := weights[0] > 1e-7] * np.sqrt(weights[0, kept, None])
+                second = fade * second + heavy.T @ heavy
+        mean = first / total[:, None]
+        if vectors is None:
+            variance = second / total[:, None] - mean**2
+        else:
+            variance = np.einsum("pq,pq->q", (second / total - mean.T @ mean) @ vectors, vectors)[None]
+        evidence = np.log(total / len(self.key)) - least + self.noise.log_peak
+        sound = least <= self.noise.largest_misfit(1e-7)
+        return Moments(mean + self.middle, np.maximum(variance, 0), evidence, total**2 / square, sound)
+
+    def beyond(self, data: Array) -> Array:
+        """Whether each data set lies far outside the prior predictive spread, in all or at any one sensor."""
+        return self._spread.excess(self.whitened(data)) > BEYOND
+
+    @cached_property
+    def _spread(self) -> Spread:
+        rng = np.random.default_rng(0)
+        rows = rng.integers(len(self.white), size=8_192)
+        return Spread.of(self.white[rows] + self.noise.draw(len(rows), rng) @ self.noise.whiten)

@@ -1,0 +1,199 @@
+"""One posterior that the prior's points miss: tempered sequential Monte Carlo, in normal scores.
+
+The prior's points give the first particles for nothing, at the largest power of the likelihood that they resolve.
+The particles live on islands that never exchange them, so the islands' spread is an honest error. Each half of the
+islands moves by proposals fitted to the other half, which keeps the evidence unbiased. Wherever a proposal is close
+to the posterior, importance sampling from it finishes the job.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import special
+
+from bochner import progress
+from bochner.arrays import Array
+from bochner.inverse.cloud import Cloud, effective, normalised, resampled
+from bochner.inverse.forward import Forward
+from bochner.inverse.mixture import Mixture
+from bochner.inverse.quadrature import Weighing
+
+ISLANDS = 16
+PARTICLES = 2_048
+# Independent draws that a posterior should be worth: its mean is then right to 1/45 of its deviation.
+WANTED = 2_000
+# Each stage keeps this share of the particles' effective number.
+KEPT = 0.5
+MOST_STAGES = 300
+# A stage moves the particles until their correlation with where they began has fallen to this, or this many times.
+DECORRELATED, MOST_MOVES = 0.5, 25
+# At the posterior itself, moves go on until it is worth WANTED draws, for at most this many.
+MOST_FINAL_MOVES = 320
+# Importance sampling goes on only if a draw is worth at least this share of an exact one.
+EFFICIENT = 0.03
+MOST_ROUNDS = 32
+
+
+@dataclass
+class Particles:
+    scores: Array
+    misfit: Array
+    features: Array
+
+    def select(self, rows: Array) -> "Particles":
+        return Particles(self.scores[rows], self.misfit[rows], self.features[rows])
+
+
+@dataclass
+class Tempering:
+    forward: Forward
+    weighing: Weighing
+    sensors: Array
+    datum: Array
+    rng: np.random.Generator
+    steps: Array = field(default_factory=lambda: np.array([0.7, 0.5]))  # the two kinds of moves' sizes, as adapted
+
+    @property
+    def count(self) -> int:
+        return PARTICLES * int(np.clip(self.weighing.quadrature.scores.shape[1] // 64, 1, 4))
+
+    def at(self, scores: Array) -> Particles:
+        predicted, features = self.forward.at(special.ndtr(scores))
+        misfit = self.weighing.noise.misfit((predicted[:, self.sensors] - self.datum) @ self.weighing.noise.whiten)
+        return Particles(scores, np.where(np.isnan(misfit), np.inf, misfit), np.nan_to_num(features))
+
+    def cloud(self) -> Cloud:
+        misfit, order = self.weighing.misfit(self.datum), self.weighing.order
+        near = np.argpartition(misfit, min(len(misfit), 32 * self.count) - 1)[: 32 * self.count]
+        power = _next_power(misfit[near], 0.0, min(KEPT * self.count, KEPT * len(near)))
+        near = np.flatnonzero(power * (misfit - misfit.min()) < 25)
+        near = self.rng.permutation(near)[: len(near) // ISLANDS * ISLANDS].reshape(ISLANDS, -1)
+        logs = -power * misfit[near]
+        evidence = special.logsumexp(logs, axis=1) - np.log(len(misfit) / ISLANDS) + self.weighing.noise.log_peak
+        chosen = self.weighing.quadrature.select(order[near.ravel()])
+        particles = Particles(chosen.scores.astype(float), misfit[near.ravel()], chosen.features)
+        if effective(normalised(-particles.misfit)) > 10:
+            found = self._importance(Mixture.of(particles.scores, normalised(logs.ravel())))
+            if found is not None:
+                return found
+
+        for _ in range(MOST_STAGES):
+            weights = normalised(logs)
+            proposals = _crossed(particles.scores, weights.ravel())
+            picks = [k * len(w) + resampled(w, self.count // ISLANDS, self.rng) for k, w in enumerate(weights)]
+            particles = particles.select(np.concatenate(picks))
+            self.decorrelate(particles, proposals, power)
+            if power == 1:
+                found = self._importance(Mixture.of(particles.scores, np.ones(self.count)))
+                return found or self._settled(particles, evidence)
+            following = _next_power(particles.misfit, power, KEPT * self.count)
+            logs, power = -(following - power) * particles.misfit.reshape(ISLANDS, -1), following
+            evidence += special.logsumexp(logs, axis=1) - np.log(logs.shape[1])
+        return Cloud(particles.scores, particles.features, np.full(self.count, 1 / self.count), np.nan, 1.0, False)
+
+    def draws(self, cloud: Cloud, count: int) -> Array:
+        """Scores of `count` draws from the cloud, moved so that none is repeated."""
+        proposal = Mixture.of(cloud.scores.astype(float), cloud.weights)
+        picks = self.rng.permutation(resampled(cloud.weights, max(2 * -(-count // 2), 256), self.rng))
+        particles = self.at(cloud.scores[picks].astype(float))
+        self.decorrelate(particles, [proposal] * 2, 1.0, fewest=8)
+        return particles.scores[:count]
+
+    def decorrelate(self, particles: Particles, proposals: list[Mixture], power: float, fewest: int = 2) -> None:
+        def standard() -> Array:
+            traits = np.column_stack([particles.scores, np.minimum(particles.misfit, 1e100)])
+            return (traits - traits.mean(axis=0)) / (traits.std(axis=0) + 1e-300)
+
+        start = standard()
+        for move in range(MOST_MOVES):
+            self._move(particles, proposals, power, move % 3 == 2)
+            if move + 1 >= fewest and np.mean(start * standard(), axis=0).max() < DECORRELATED:
+                break
+
+    def _move(self, particles: Particles, proposals: list[Mixture], power: float, differential: bool) -> None:
+        """One Metropolis step for each particle. Sizes are spread, since no one size suits every part of a ridge."""
+        progress.checkpoint()
+        halves, rng = np.split(particles.scores, 2), self.rng
+        sizes = np.minimum(self.steps[int(differential)] * np.exp(0.7 * rng.standard_normal((2, len(halves[0])))), 1)
+        moved, odds = [], []
+        for here, other, proposal, size in zip(halves, halves[::-1], proposals, sizes, strict=True):
+            if differential:  # ter Braak's move along the difference of two others, which needs no model of the shape
+                first, second = rng.integers(len(other), size=(2, len(here)))
+                moved.append(here + size[:, None] * (other[first] - other[second]))
+                odds.append(((here - moved[-1]) * (here + moved[-1])).sum(axis=1) / 2)
+            else:
+                moved.append(proposal.step(here, size, rng))
+                odds.append(proposal.log_ratio(moved[-1]) - proposal.log_ratio(here))
+        trial = self.at(np.vstack(moved))
+        gain = np.concatenate(odds) + power * (np.minimum(particles.misfit, 1e300) - trial.misfit)
+        taken = gain > -rng.exponential(size=len(gain))
+        for name, values in vars(trial).items():
+            getattr(particles, name)[taken] = values[taken]
+        self.steps[int(differential)] = min(self.steps[int(differential)] * np.exp(3 * (taken.mean() - 0.3)), 2.0)
+
+    def _importance(self, proposal: Mixture) -> Cloud | None:
+        """Rounds of independent draws, each weighted by its worth. The proposal is refitted as they add up."""
+        rounds: list[tuple[Particles, Array, float, float]] = []
+        for number in range(MOST_ROUNDS):
+            blank = np.zeros((self.count, self.weighing.quadrature.scores.shape[1]))
+            drawn = self.at(proposal.step(blank, np.ones(self.count), self.rng))
+            logs = proposal.log_ratio(drawn.scores) - drawn.misfit
+            weights = normalised(logs)
+            rounds.append((drawn, weights, special.logsumexp(logs), effective(weights) * np.isfinite(logs).any()))
+            worth = np.array([size for *_, size in rounds])
+            if worth.mean() < EFFICIENT * self.count:
+                return None
+            # Rounds count equally. To favour those that look efficient would favour those that missed a heavy tail.
+            weights = normalised(np.concatenate([np.log(w + 1e-300) + total for _, w, total, _ in rounds]))
+            scores = np.vstack([part.scores for part, *_ in rounds])
+            if effective(weights) >= WANTED:
+                evidence = special.logsumexp([total for *_, total, _ in rounds]) - np.log(len(weights))
+                evidence += self.weighing.noise.log_peak - np.log(self.weighing.quadrature.success)
+                features, misfit = (np.concatenate([getattr(r[0], n) for r in rounds]) for n in ("features", "misfit"))
+                return Cloud(scores, features, weights, evidence, effective(weights), self._explains(misfit))
+            if number in (0, 2, 6) and effective(weights) > 12 * scores.shape[1]:
+                proposal = Mixture.of(scores, weights)
+        return None
+
+    def _settled(self, particles: Particles, evidence: Array) -> Cloud:
+        """Every fourth state of the chains, until the islands agree."""
+        states: list[Particles] = []
+        for move in range(MOST_FINAL_MOVES):
+            if move % 40 == 0:
+                proposals = _crossed(particles.scores, np.ones(self.count))
+            self._move(particles, proposals, 1.0, move % 3 == 2)
+            if move % 4 == 3:
+                states.append(particles.select(np.arange(self.count)))
+            if move % 20 == 19:
+                traits = np.array([np.hstack([state.features, state.scores]) for state in states])
+                islands = traits.reshape(len(states), ISLANDS, -1, traits.shape[-1]).mean(axis=(0, 2))
+                varying = np.ptp(traits, axis=(0, 1)) > 0
+                shares = islands.var(axis=0, ddof=1)[varying] / traits.var(axis=(0, 1))[varying] / ISLANDS
+                # The largest of many estimates is too large by chance, by about this factor.
+                chance = special.chdtri(ISLANDS - 1, 1 / (1 + len(shares))) / (ISLANDS - 1)
+                if (size := 1 / max(shares.max() / chance, shares.mean())) >= WANTED:
+                    break
+        scores, features = (np.vstack([getattr(state, name) for state in states]) for name in ("scores", "features"))
+        total = float(special.logsumexp(evidence) - np.log(ISLANDS))
+        sound = self._explains(particles.misfit) and evidence.std() < 3
+        return Cloud(scores, features, np.full(len(scores), 1 / len(scores)), total, size, sound)
+
+    def _explains(self, misfit: Array) -> bool:
+        return bool(misfit.min() <= self.weighing.noise.largest_misfit(1e-7))
+
+
+def _crossed(scores: Array, weights: Array) -> list[Mixture]:
+    """For each half of the particles, the proposal fitted to the other."""
+    return [Mixture.of(*half) for half in zip(np.split(scores, 2), np.split(weights, 2), strict=True)][::-1]
+
+
+def _next_power(misfit: Array, power: float, size: float) -> float:
+    """The largest power of the likelihood, up to 1, at which these points are still worth `size`."""
+    misfit = np.minimum(misfit - misfit.min(), 1e250)
+    low, high = -60.0, np.log(1 - power)
+    if effective(normalised((power - 1) * misfit)) >= size:
+        return 1.0
+    for _ in range(14):
+        middle = (low + high) / 2
+        low, high = (middle, high) if effective(normalised(-np.exp(middle) * misfit)) >= size else (low, middle)
+    return float(power + np.exp(low))

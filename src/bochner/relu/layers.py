@@ -1,0 +1,64 @@
+"""Lists of sparse affine layers with a ReLU between neighbours, and the ways to put them together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bochner.arrays import Array
+from bochner.errors import InputError
+
+Layers = Sequence[tuple[Any, Array]]
+
+# Nonzero weights. A network of this size holds about 600 MB.
+LARGEST_SIZE = 50_000_000
+
+
+def check_size(size: float) -> None:
+    if size > LARGEST_SIZE:
+        raise InputError(
+            f"The network would have about {size:.1e} weights, past the limit of {LARGEST_SIZE:.0e}. "
+            "Use fewer terms or outputs, or a larger tolerance."
+        )
+
+
+def linear(matrix: Any, shift: Any = 0.0) -> Layers:
+    """x ↦ Wx + b, with no hidden layer."""
+    weights = sparse.csr_array(matrix, dtype=float, copy=True)
+    weights.eliminate_zeros()
+    weights.sort_indices()
+    return [(weights, np.zeros(weights.shape[0]) + shift)]
+
+
+def picking(columns: Any, count: int, factors: Any = 1.0) -> Any:
+    """The matrix whose row k is `factors[k]` times the unit vector `columns[k]`."""
+    rows = np.arange(len(columns))
+    return sparse.csr_array((np.zeros(len(rows)) + factors, (rows, np.asarray(columns, int))), shape=(len(rows), count))
+
+
+def in_turn(*parts: Layers) -> Layers:
+    """One after another. Where two meet, their affine maps are multiplied out, so depths add."""
+    layers = list(parts[0])
+    for (weights, shift), *rest in parts[1:]:
+        layers[-1:] = [*linear(weights @ layers[-1][0], weights @ layers[-1][1] + shift), *rest]
+    return layers
+
+
+def beside(*parts: Layers) -> Layers:
+    """Parts of one depth, each on its own inputs."""
+    return [
+        (sparse.block_diag([w for w, _ in level], format="csr"), np.concatenate([b for _, b in level]))
+        for level in zip(*parts, strict=True)
+    ]
+
+
+def copies(layers: Layers, count: int) -> Layers:
+    """`beside` for many copies of one part."""
+    return [(sparse.kron(sparse.eye_array(count), w, format="csr"), np.tile(b, count)) for w, b in layers]
+
+
+def carry(lowest: Array, depth: int) -> Layers:
+    """The identity on values above `lowest`. They are lifted above zero, so each costs one weight a layer."""
+    one, lift = sparse.eye_array(len(lowest), format="csr"), np.maximum(-lowest, 0)
+    return [(one, lift), *[(one, 0 * lift)] * (depth - 1), (one, -lift)] if depth else [(one, 0 * lift)]
