@@ -6,7 +6,6 @@ python benchmarks/speed.py [JOB ...]
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from functools import cache
 from pathlib import Path
@@ -16,22 +15,13 @@ import peers
 import skfem
 import suite
 from skfem.helpers import dot, grad
+from timing import timed
 
 import bochner
 from bochner.files.tables import read_table
 from bochner.methods.polynomial.basis import Polynomials
 from bochner.spaces.indices import hyperbolic_cross
 from bochner.spaces.reduction import reduce
-
-
-def timed(job, repeats=1):
-    """The median time, and the last result."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        result = job()
-        times.append(time.perf_counter() - started)
-    return float(np.median(times)), result
 
 
 def line(job, ours, theirs, peer, remark=""):

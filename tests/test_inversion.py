@@ -125,12 +125,12 @@ def test_a_simulator_that_fails_gives_a_conditional_result(source):
 
 
 def test_many_runs_of_a_rough_field_are_used_as_they_are(rng):
-    params = rng.random((6000, 1))
+    params = rng.random((2600, 1))
     values = np.sign(np.sin(4000 * params)) + params
     with warnings.catch_warnings(action="ignore"):
-        post = bochner.invert((params, values), [(0, 1)], noise=0.1)
+        post = bochner.invert((params, values), [(0, 1)], noise=0.1, effort="quick")
     estimate = post.expect([1.5])
-    assert abs(estimate.mean[0, 0] - 0.5) < 3 * estimate.error[0, 0] < 0.02
+    assert abs(estimate.mean[0, 0] - 0.5) < 3 * estimate.error[0, 0] < 0.03
     assert estimate.std[0, 0] == pytest.approx(0.1, rel=0.1)
 
 

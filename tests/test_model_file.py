@@ -54,11 +54,14 @@ def rewritten(path, target, text):
 def test_files_of_released_formats_still_open(path):
     s, expected = bochner.load(path), json.loads(path.with_suffix(".json").read_text())
     np.testing.assert_allclose(s.predict(expected["points"]), expected["values"], rtol=1e-6)
-    np.testing.assert_allclose(s.band(expected["points"])[1], expected["high"], rtol=1e-6)
-    assert s.error == s.report.error == expected["error"]
+    assert s.error == expected["error"]
+    if "high" in expected:
+        np.testing.assert_allclose(s.band(expected["points"])[1], expected["high"], rtol=1e-6)
+        assert s.report.error == s.error
 
 
 def test_those_files_hold_every_kind_of_record():
+    assert bochner.load and len(RECORDS) > 25
     headers = "".join(json.dumps(header(path)) for path in FORMATS.glob("*/*.npz"))
     assert [tag for tag in RECORDS if f'"record": "{tag}"' not in headers] == []
 

@@ -12,7 +12,9 @@ import numpy as np
 from scipy import stats
 
 import bochner
+from bochner.campaign.running import plan
 from bochner.files.container import FORMAT_VERSION
+from bochner.files.store import writing
 from bochner.methods.base import EFFORTS
 from bochner.methods.kernel.covariances import Features, Product
 from bochner.methods.kernel.regression import fit_kernel
@@ -55,7 +57,28 @@ def members():
     )
 
 
+def data_map(method):
+    return bochner.invert(lambda y: y**2, INPUTS, noise=1.0, points=2**10).amortize(method, 1.0, degree=2)
+
+
+def fidelities():
+    params = INPUTS.sample(16)
+    levels = [(params, 0.9 * field(params)), (params[:6], field(params[:6]))]
+    return replace(surrogate("polynomial"), budget=bochner.fit_fidelities(levels, INPUTS, effort="quick").budget)
+
+
+def store(path):
+    with writing(path, INPUTS) as opened:
+        plan(opened, "sobol", 0, 4)
+        for run, point in opened.pending(3).items():
+            opened.record(run, "diverged" if run == 2 else point**2, 1.0)
+    (path / ".bochner-writer").unlink()
+
+
 SAMPLES = {
+    "quotient": lambda: data_map("rational"),
+    "relu": lambda: bochner.relu.product(2, 1e-2),
+    "budget": fidelities,
     "polynomial": lambda: surrogate("polynomial"),
     "network": lambda: surrogate(bochner.Network(layers=1, width=4, epochs=100)),
     "members": members,
@@ -64,6 +87,8 @@ SAMPLES = {
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     FOLDER.mkdir(exist_ok=True)
+    if not (FOLDER / "store").exists():
+        store(FOLDER / "store")
     for name, make in SAMPLES.items():
         if not (path := FOLDER / f"{name}.npz").exists():
             model, points = make(), [[0.1, 0.2], [-0.5, 0.6]]

@@ -16,7 +16,7 @@ import numpy as np
 
 from bochner.arrays import Array, real_array
 from bochner.files.atomic import replacing
-from bochner.files.store import FINISHED
+from bochner.files.store import FINISHED, RECORDED
 
 LOG, LOCK = "log.txt", ".lock"
 # Seconds between asking a run to end and killing it.
@@ -113,6 +113,8 @@ def attempt(
     with (folder / LOCK).open("a") as lock:
         if not _reserved(lock, timeout):
             return f"an earlier attempt is still going after the time-out of {timeout:g} s", None
+        if (folder / RECORDED).exists():
+            return "it is in the store already", None
         if (folder / FINISHED).is_file():
             return np.load(folder / FINISHED), None
         started: Any = None

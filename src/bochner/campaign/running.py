@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from numbers import Real
@@ -11,14 +11,14 @@ from queue import SimpleQueue
 from typing import Any
 
 from bochner import progress
-from bochner.campaign.attempts import LOCK, LOG, Simulator, attempt, end_programs
+from bochner.campaign.attempts import Simulator, attempt, end_programs
 from bochner.campaign.callables import Function, UMBridge, of_local_model
 from bochner.campaign.command import Command
 from bochner.campaign.designs import check_design, design_points
 from bochner.campaign.executors import InThisProcess, Processes
 from bochner.errors import InputError, checked_count, listing, warn
 from bochner.files.atomic import PathLike
-from bochner.files.store import RunSet, Store, writing
+from bochner.files.store import RECORDED, RunSet, Store, writing
 from bochner.spaces.inputs import Inputs
 from bochner.surrogate.checks import MOST_RUNS
 
@@ -114,6 +114,7 @@ class Campaign:
             while True:
                 room = self.at_once - len(going) if broken is None and (proven or failed < HOPELESS) else 0
                 for number, point in islice(waiting, room):
+                    (self.store.folder(number) / RECORDED).unlink(missing_ok=True)
                     task = self.simulator, number, point, self.store.folder(number), self.timeout
                     going[future := self.executor.submit(attempt, *task)] = number
                     future.add_done_callback(arrived.put)
@@ -132,7 +133,6 @@ class Campaign:
                     )
                 cause = self.store.record(number, outcome, seconds)
                 done, failed, proven = done + 1, failed + (cause is not None), proven or cause is None
-                self._tidy(number)
                 left = (time.monotonic() - started) / done * (len(pending) - done)
                 progress.note(f"{done} of {len(pending)} done, {failed} failed, about {progress.duration(left)} left")
         finally:
@@ -140,15 +140,6 @@ class Campaign:
                 future.cancel()
         if broken is not None:
             raise OSError(f"The campaign stopped: {broken} Finished runs are kept. Run it again to go on.") from broken
-
-    def _tidy(self, number: int) -> None:
-        """A folder that holds nothing but an empty log goes."""
-        folder = self.store.folder(number)
-        with suppress(OSError):
-            if all(entry.name in (LOCK, LOG) and not entry.stat().st_size for entry in folder.iterdir()):
-                for entry in folder.iterdir():
-                    entry.unlink()
-                folder.rmdir()
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ STORE_VERSION = 1
 DATABASE, INPUTS, WRITER = "bochner-store.sqlite", "bochner-inputs.npz", ".bochner-writer"
 # A worker leaves its result in the run's folder under this name, so that it outlives whoever was to record it.
 FINISHED = ".finished.npy"
+# This then takes its place. Dask computes a task again when it loses the worker that held the result.
+RECORDED = ".recorded"
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -110,7 +112,9 @@ class Store:
             )
             if not isinstance(outcome, str) and "shape" not in self.facts:
                 self._set({"shape": list(outcome.shape)})
-        (self.folder(run) / FINISHED).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):  # the run may have been made on another file system
+            (self.folder(run) / RECORDED).touch()
+            (self.folder(run) / FINISHED).unlink()
         return cause
 
     def unrecorded(self) -> dict[int, Array]:

@@ -181,6 +181,7 @@ def invert(
     *,
     points: int | None = None,
     names: Sequence[str] | None = None,
+    effort: str = "normal",
 ) -> Posterior:
     """The posterior for data = observe(forward(y)) + noise, where y has the distribution `prior`.
 
@@ -193,6 +194,7 @@ def invert(
     qoi: None (the parameters), "field", a (q, K) matrix, or a function of batches (params, fields) that gives (n, q).
     points: how many points of the prior to evaluate, a power of 2. By default 16,384 at first, and more as needed.
     names: of the quantities of interest.
+    effort: of the fit to stored runs, which serves wherever the runs themselves are too few.
 
     >>> invert(s, observe=sensors, noise=0.02).expect(data).mean
     """
@@ -208,7 +210,7 @@ def invert(
         forward = read_runs(forward, inputs=prior)
     if isinstance(forward, tuple) or hasattr(forward, "params"):
         runs = forward if isinstance(forward, tuple) else forward.with_failures()
-        forward = _fitted(forward, runs, prior, observe, noise, seed)
+        forward = _fitted(forward, runs, prior, observe, noise, effort, seed)
     if isinstance(forward, Surrogate):
         model = of_surrogate(forward, _prior_for(forward, prior), observe, qoi)
     elif not callable(forward):
@@ -230,7 +232,9 @@ def invert(
     return posterior
 
 
-def _fitted(source: Any, runs: Any, prior: Inputs | None, observe: Any, noise: Any, seed: int) -> Surrogate:
+def _fitted(
+    source: Any, runs: Any, prior: Inputs | None, observe: Any, noise: Any, effort: str, seed: int
+) -> Surrogate:
     """A fit takes a while, so the noise is checked first."""
     if len(runs) != 2:
         raise InputError("Stored runs must be a pair (params, values).")
@@ -238,8 +242,8 @@ def _fitted(source: Any, runs: Any, prior: Inputs | None, observe: Any, noise: A
         outputs = int(np.prod(np.shape(runs[1])[1:]))
         checked_noise(noise, outputs if observe is None else max(1, int(np.prod(np.shape(observe))) // max(outputs, 1)))
     if getattr(source, "inputs", None) is not None:
-        return fit(source, seed=seed)
-    return fit(runs[0], runs[1], prior, seed=seed, drop_failed=True)
+        return fit(source, effort=effort, seed=seed)
+    return fit(runs[0], runs[1], prior, effort=effort, seed=seed, drop_failed=True)
 
 
 def _prior_for(s: Surrogate, prior: Inputs | None) -> Inputs:

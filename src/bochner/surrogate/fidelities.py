@@ -78,7 +78,7 @@ def fit_fidelities(
     with progress.showing("Fitting"):
         carried, transfers = ladder[0], []
         for fine in ladder[1:]:
-            carried, transfer = _carried(carried, fine, gram if fine is ladder[-1] else None, laws, seed)
+            carried, transfer = _carried(carried, fine, gram if fine is ladder[-1] else None, laws, effort, seed)
             transfers.append(transfer)
         params, values = Labelled(carried.params, known.names), carried.values.reshape(-1, *carried.shape)
         s = fit(params, values, laws, gram, "auto", effort, seed, mesh=carried.mesh)
@@ -128,7 +128,9 @@ def _prolongation(coarse: Level, fine: Level) -> Any:
     return sparse.eye_array(fine.values.shape[1]) if coarse.shape == fine.shape else None
 
 
-def _carried(coarse: Level, fine: Level, gram: Any, inputs: Inputs | None, seed: int) -> tuple[Level, Transfer]:
+def _carried(
+    coarse: Level, fine: Level, gram: Any, inputs: Inputs | None, effort: str, seed: int
+) -> tuple[Level, Transfer]:
     """All the runs, on the fine mesh."""
     from scipy.spatial import KDTree
 
@@ -137,7 +139,7 @@ def _carried(coarse: Level, fine: Level, gram: Any, inputs: Inputs | None, seed:
     apart, twins = KDTree(coarse.params / unit).query(fine.params[rows] / unit, p=np.inf)
     paired = coarse.values[twins]
     if (lone := apart > 1e-6).any():
-        guide = fit(coarse.params, coarse.values, inputs, seed=seed)
+        guide = fit(coarse.params, coarse.values, inputs, effort=effort, seed=seed)
         paired[lone] = guide.at_reference(guide.inputs.to_reference(fine.params[rows[lone]]))
     rest = np.setdiff1d(np.arange(len(coarse.params)), twins[~lone])
     both, prolong = np.vstack([paired, coarse.values[rest]]), _prolongation(coarse, fine)
