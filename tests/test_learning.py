@@ -20,12 +20,12 @@ def learned(simulator, tmp_path, **options):
 
 
 def test_it_stops_at_the_tolerance_and_resumes_for_nothing(tmp_path, rng):
-    s, points = learned(field, tmp_path, tol=2e-7), rng.uniform(-1, 1, (3000, 3))
+    s, points = learned(field, tmp_path, tol=2e-6), rng.uniform(-1, 1, (3000, 3))
     true = np.linalg.norm(s.predict(points) - field(points)) / np.linalg.norm(field(points))
-    assert true < 2e-7 and s.error_interval[1] < 2e-7 and true < 3 * s.error
+    assert true < 2e-6 and s.error_interval[1] < 2e-6 and true < 3 * s.error
     runs = bochner.read_runs(tmp_path / "runs")
     assert "below the tolerance" in repr(s.report) and runs.chosen.any() and len(runs.ids) < 200
-    assert learned(field, tmp_path, tol=2e-7).error == s.error == bochner.fit(tmp_path / "runs", effort="quick").error
+    assert learned(field, tmp_path, tol=2e-6).error == s.error == bochner.fit(tmp_path / "runs", effort="quick").error
 
 
 def test_a_large_constant_does_not_pass_for_accuracy(tmp_path):

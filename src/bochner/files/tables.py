@@ -164,7 +164,8 @@ def _parse(source: str, lines: list[str], delimiters: Sequence[str]) -> Table:
         raise InputError(f"{source}, line {body[-1] + 1}: this is a summary of the rows above, not a run. Remove it.")
     values = _numbers(source, lines, body, delimiter, width, numeric, names)
 
-    filled = [i for i, j in enumerate(numeric) if (names and names[j]) or not np.isnan(values[:, i]).all()]
+    written = [any(row[j] for row in full) or bool(names and names[j]) for j in numeric]
+    filled = [i for i in range(len(numeric)) if written[i] or not np.isnan(values[:, i]).all()]
     values = values if len(filled) == len(numeric) else values[:, filled]
     if names is None:
         return Table(source, None, values, tuple(f"column {j + 1}" for j in range(width) if is_text[j]))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from bochner.arrays import Array, squares
 from bochner.inverse.cloud import effective
@@ -71,23 +70,28 @@ class Mixture:
 
 
 def _split(points: Array, weights: Array, depth: int) -> list[Component]:
-    """Halve a component for as long as the Bayesian information criterion favours that."""
+    """Halve a component for as long as halves fitted to the first rows explain the last rows better.
+
+    The rows come island by island, so a clump of related particles does not pass for a mode.
+    """
     whole, dimension = Component.of(points, weights), points.shape[1]
     shares = weights / weights.sum()
-    count = effective(shares)
-    if not depth or count < 40 + 8 * dimension or not len(whole.sizes):
+    if not depth or effective(shares) < 60 + 12 * dimension or not len(whole.sizes):
         return [whole]
-    white = (points - whole.mean) @ whole.axes / whole.sizes
+    white, early = (points - whole.mean) @ whole.axes / whole.sizes, np.cumsum(shares) < 0.5
+
+    def explained(*sides: Array) -> Array:
+        return Mixture([Component.of(points[s & early], weights[s & early]) for s in sides]).log_densities(points)
+
     # Modes lie along the direction of least kurtosis, and a curved ridge along its longest.
     flattest = np.linalg.eigh((white.T * (shares * squares(white))) @ white)[1][:, 0]
-    best, sides = shares @ whole.log_density(points), None
-    best += (len(whole.sizes) + 1) * (dimension + 1) / 4 * np.log(count) / count + 0.02
+    best, sides = shares[~early] @ explained(early)[~early, 0] + 0.03, None
     for side in (white @ flattest > 0, white[:, -1] > 0):
         for _ in range(4):
-            if min(shares[side].sum(), shares[~side].sum()) * count < 10 + 2 * dimension:
+            if min(np.count_nonzero(side & early), np.count_nonzero(~side & early)) < 10 + 3 * dimension:
                 break
-            densities = Mixture([Component.of(points[s], weights[s]) for s in (side, ~side)]).log_densities(points)
-            if (gain := shares @ special.logsumexp(densities, axis=1)) > best:
+            densities = explained(side, ~side)
+            if (gain := shares[~early] @ np.logaddexp(*densities[~early].T)) > best:
                 best, sides = gain, side
             side = densities[:, 0] > densities[:, 1]
     if sides is None:

@@ -34,12 +34,13 @@ class Gaussian:
         """log_peak − log density, from whitened residuals."""
         return squares(white) / 2
 
-    def misfits(self, data: Array, predicted: Array) -> Array:
-        """The same for every pair of whitened rows, (n, N), by one product."""
-        centre = data.mean(axis=0)
-        data, predicted = data - centre, predicted - centre
-        left = np.column_stack([-data, self.misfit(data), np.ones(len(data))])
-        return left @ np.column_stack([predicted, np.ones(len(predicted)), self.misfit(predicted)]).T
+    def tabled(self, white: Array) -> Array:
+        """Whitened predictions in the form that `misfits` takes."""
+        return np.column_stack([white, np.ones(len(white)), self.misfit(white)])
+
+    def misfits(self, data: Array, table: Array) -> Array:
+        """The misfit of every pair of whitened data and prediction, (n, N), by one product."""
+        return np.column_stack([-data, self.misfit(data), np.ones(len(data))]).astype(table.dtype) @ table.T
 
     def largest_misfit(self, chance: float) -> float:
         return float(special.gammainccinv(len(self.covariance) / 2, chance))
@@ -82,10 +83,13 @@ class Laplace:
     def misfit(self, white: Array) -> Array:
         return np.sqrt(2) * np.abs(white).sum(axis=1)
 
-    def misfits(self, data: Array, predicted: Array) -> Array:
+    def tabled(self, white: Array) -> Array:
+        return np.sqrt(2) * white
+
+    def misfits(self, data: Array, table: Array) -> Array:
         from scipy.spatial.distance import cdist
 
-        return cdist(np.sqrt(2) * data, np.sqrt(2) * predicted, "cityblock")
+        return cdist(np.sqrt(2) * data, table, "cityblock").astype(table.dtype, copy=False)
 
     def largest_misfit(self, chance: float) -> float:
         return float(special.gammainccinv(len(self.scale), chance))

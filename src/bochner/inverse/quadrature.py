@@ -14,10 +14,12 @@ from bochner.inverse.forward import Forward
 from bochner.inverse.noise import Gaussian, Noise
 from bochner.inverse.spread import Spread
 
-# Points this many noise deviations from a data set, along the predictions' main axis, weigh e^−18 and are skipped.
-WINDOW = 6.0
-# Data sets that share a window, and the points that they meet at a time: together, a few MB.
-TOGETHER, STRETCH = 64, 4_096
+# Points this many noise deviations from a data set, along the predictions' main axis, weigh e^−15 and are skipped.
+WINDOW = 5.5
+# Data sets that share a window, and the weights that they form at a time, which stay in the cache.
+TOGETHER, STRETCH = 64, 200_000
+# Within this many noise deviations of the centre, single precision gives each weight to 0.1%, at a third of the time.
+SINGLE = 100.0
 # Data this much further out than the furthest of thousands of simulated ones are beyond what the prior can produce.
 BEYOND = 1.5
 
@@ -87,7 +89,7 @@ class Weighing:
         return replace(self, **parts)
 
     def whitened(self, data: Array) -> Array:
-        return np.clip((data - self.centre) @ self.noise.whiten, -1e100, 1e100)
+        return np.clip((data - self.centre) @ self.noise.whiten, -1e15, 1e15)
 
     def misfit(self, datum: Array) -> Array:
         """Of each point for one data set, in the sorted order."""
@@ -102,8 +104,10 @@ class Weighing:
         return Cloud(chosen.scores, chosen.features, weights[kept] / weights[kept].sum(), evidence, effective(weights))
 
     def moments(self, data: Array, vectors: Array | None = None, window: float = WINDOW) -> Moments:
+        """With an infinite `window` they are the exact moments of the quadrature, and so are smooth in the data."""
         white, result = self.whitened(data), Moments.empty(len(data), len(self.middle), vectors)
         order = np.argsort(key := white @ self.axis)
+        rough = np.isfinite(window) & (squares(white) < SINGLE**2) & (self.key[-1] - self.key[0] < 10 * SINGLE)
         window = window if isinstance(self.noise, Gaussian) else np.inf
         # A group spans a third of the window at most, or its members would mostly meet points of no weight.
         cells = np.floor(key[order] / min(window / 1.5, 1e150))
@@ -114,40 +118,57 @@ class Weighing:
             for rows in groups:
                 progress.checkpoint()
                 low, high = np.searchsorted(self.key, [key[rows[0]] - window, key[rows[-1]] + window])
-                result.put(rows, self._group(white[rows], max(low - 1, 0), min(high + 1, len(self.key)), vectors))
+                low, high = max(low - 1, 0), min(high + 1, len(self.key))
+                result.put(rows, self._group(white[rows], low, high, vectors, rough[rows].all()))
 
         progress.side_by_side([partial(weigh, groups[k::8]) for k in range(min(8, len(groups)))])
         return result
 
-    def _group(self, white: Array, low: int, high: int, vectors: Array | None) -> Moments:
+    def _group(self, white: Array, low: int, high: int, vectors: Array | None, single: bool) -> Moments:
         """Sums over stretches of points, rescaled whenever a better point turns up."""
-        count, width = len(white), len(self.middle)
-        least, total, square = np.full(count, np.inf), np.zeros(count), np.zeros(count)
-        first, second = np.zeros((count, width)), np.zeros((count if vectors is None else width, width))
-        step = STRETCH * max(1, min(4, TOGETHER // count))
-        for start in range(low, high, step):
-            points = slice(start, min(start + step, high))
-            weights, features = self.noise.misfits(white, self.white[points]), self.centred[points]
+        count, width, (table, powers) = len(white), len(self.middle), self._single if single else self._double
+        least, square = np.full(count, np.inf), np.zeros(count)
+        sums, second = np.zeros((count, 1 + (2 if vectors is None else 1) * width)), np.zeros((1, 1))
+        for part in blocks(high - low, max(count, 4), STRETCH):
+            points = slice(low + part.start, low + part.stop)
+            weights = self.noise.misfits(white, table[points])
             best = np.minimum(least, weights.min(axis=1))
             fade, least = np.exp(best - least), best
-            # Single precision is ample for a weight, and its exponential is several times faster.
-            single = np.maximum(np.subtract(least[:, None], weights, out=weights), -60, out=weights).astype(np.float32)
-            weights[:] = np.exp(single, out=single)
-            total, square = fade * total + weights.sum(axis=1), fade**2 * square + squares(weights)
-            first = fade[:, None] * first + weights @ features
-            if vectors is None:
-                second = fade[:, None] * second + weights @ (features * features)
-            else:
-                heavy = features[kept := weights[0] > 1e-7] * np.sqrt(weights[0, kept, None])
+            np.subtract(least[:, None].astype(weights.dtype), weights, out=weights)
+            np.exp(np.maximum(weights, -40, out=weights), out=weights)  # subnormal numbers are slow
+            square = fade**2 * square + np.vecdot(weights, weights)
+            sums = fade[:, None] * sums + weights @ powers[points, : sums.shape[1]]
+            if vectors is not None:
+                heavy = self.centred[points][kept := weights[0] > 1e-7] * np.sqrt(weights[0, kept, None])
                 second = fade * second + heavy.T @ heavy
-        mean = first / total[:, None]
+        total = sums[:, 0]
+        mean = sums[:, 1 : 1 + width] / total[:, None] * self._unit
         if vectors is None:
-            variance = second / total[:, None] - mean**2
+            variance = sums[:, 1 + width :] / total[:, None] * self._unit**2 - mean**2
         else:
             variance = np.einsum("pq,pq->q", (second / total - mean.T @ mean) @ vectors, vectors)[None]
         evidence = np.log(total / len(self.key)) - least + self.noise.log_peak
         sound = least <= self.noise.largest_misfit(1e-7)
         return Moments(mean + self.middle, np.maximum(variance, 0), evidence, total**2 / square, sound)
+
+    @cached_property
+    def _unit(self) -> Array:
+        return np.abs(self.centred).mean(axis=0) + 1e-300
+
+    def _tables(self, kind: type) -> tuple[Array, Array]:
+        """For the misfits, and for the sums of the features' powers 0, 1 and 2."""
+        scaled = (self.centred / self._unit).astype(kind)
+        return self.noise.tabled(self.white).astype(kind), np.hstack(
+            [np.ones((len(scaled), 1), kind), scaled, scaled**2]
+        )
+
+    @cached_property
+    def _single(self) -> tuple[Array, Array]:
+        return self._tables(np.float32)
+
+    @cached_property
+    def _double(self) -> tuple[Array, Array]:
+        return self._tables(np.float64)
 
     def beyond(self, data: Array) -> Array:
         """Whether each data set lies far outside the prior predictive spread, in all or at any one sensor."""

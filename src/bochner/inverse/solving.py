@@ -18,7 +18,7 @@ FIRST_POINTS = 2**14
 # A smaller quadrature's result stands if it is worth this many draws. The largest's needs only WANTED.
 AMPLE = 8_000
 # Numbers held for the largest quadrature.
-MOST_HELD = 60_000_000
+MOST_HELD = 100_000_000
 # A larger quadrature is not made for a data set that would have fewer effective points than this in it.
 HOPELESS = 300
 # A result worth fewer draws than this is not reliable.
@@ -50,7 +50,7 @@ class Solver:
     @cached_property
     def sizes(self) -> list[int]:
         forward = self.forward
-        held = len(forward.prior) / 2 + 2 * (forward.sensors + forward.features + 1)
+        held = len(forward.prior) / 2 + 3 * forward.sensors + 4 * forward.features + 5
         most = self.points or min(forward.points, max(2**12, 2 ** int(np.log2(MOST_HELD / held))))
         return [size for size in (FIRST_POINTS, 8 * FIRST_POINTS) if 2 * size <= most and not self.points] + [most]
 

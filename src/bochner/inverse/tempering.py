@@ -12,10 +12,11 @@ import numpy as np
 from scipy import special
 
 from bochner import progress
-from bochner.arrays import Array
+from bochner.arrays import Array, squares
 from bochner.inverse.cloud import Cloud, effective, normalised, resampled
 from bochner.inverse.forward import Forward
 from bochner.inverse.mixture import Mixture
+from bochner.inverse.moves import MOVES, Proposals
 from bochner.inverse.quadrature import Weighing
 
 ISLANDS = 16
@@ -30,8 +31,8 @@ DECORRELATED, MOST_MOVES = 0.5, 25
 # At the posterior itself, moves go on until it is worth WANTED draws, for at most this many.
 MOST_FINAL_MOVES = 320
 # Importance sampling goes on only if a draw is worth at least this share of an exact one.
-EFFICIENT = 0.03
-MOST_ROUNDS = 32
+EFFICIENT = 0.05
+MOST_ROUNDS = 20
 
 
 @dataclass
@@ -51,7 +52,10 @@ class Tempering:
     sensors: Array
     datum: Array
     rng: np.random.Generator
-    steps: Array = field(default_factory=lambda: np.array([0.7, 0.5]))  # the two kinds of moves' sizes, as adapted
+    # For each kind of move: its size as adapted, and how far it took the particles when it was last made.
+    steps: Array = field(default_factory=lambda: np.full(len(MOVES), 0.5))
+    jumps: Array = field(default_factory=lambda: np.full(len(MOVES), np.inf))
+    moves: int = 0
 
     @property
     def count(self) -> int:
@@ -66,9 +70,11 @@ class Tempering:
         misfit, order = self.weighing.misfit(self.datum), self.weighing.order
         near = np.argpartition(misfit, min(len(misfit), 32 * self.count) - 1)[: 32 * self.count]
         power = _next_power(misfit[near], 0.0, min(KEPT * self.count, KEPT * len(near)))
-        near = np.flatnonzero(power * (misfit - misfit.min()) < 25)
-        near = self.rng.permutation(near)[: len(near) // ISLANDS * ISLANDS].reshape(ISLANDS, -1)
-        logs = -power * misfit[near]
+        # Light points are thinned at random and the survivors made heavier, which leaves every sum unbiased.
+        floor = special.logsumexp(-power * misfit) - np.log(4 * self.count)
+        near = self.rng.permutation(np.flatnonzero(-power * misfit > floor - self.rng.exponential(size=len(misfit))))
+        near = np.resize(near, (ISLANDS, max(1, len(near) // ISLANDS)))
+        logs = np.maximum(-power * misfit[near], floor)
         evidence = special.logsumexp(logs, axis=1) - np.log(len(misfit) / ISLANDS) + self.weighing.noise.log_peak
         chosen = self.weighing.quadrature.select(order[near.ravel()])
         particles = Particles(chosen.scores.astype(float), misfit[near.ravel()], chosen.features)
@@ -79,7 +85,7 @@ class Tempering:
 
         for _ in range(MOST_STAGES):
             weights = normalised(logs)
-            proposals = _crossed(particles.scores, weights.ravel())
+            proposals = self._crossed(particles.scores, weights.ravel())
             picks = [k * len(w) + resampled(w, self.count // ISLANDS, self.rng) for k, w in enumerate(weights)]
             particles = particles.select(np.concatenate(picks))
             self.decorrelate(particles, proposals, power)
@@ -93,64 +99,70 @@ class Tempering:
 
     def draws(self, cloud: Cloud, count: int) -> Array:
         """Scores of `count` draws from the cloud, moved so that none is repeated."""
-        proposal = Mixture.of(cloud.scores.astype(float), cloud.weights)
+        proposal = Proposals(cloud.scores.astype(float), cloud.weights, self._uniform)
         picks = self.rng.permutation(resampled(cloud.weights, max(2 * -(-count // 2), 256), self.rng))
         particles = self.at(cloud.scores[picks].astype(float))
         self.decorrelate(particles, [proposal] * 2, 1.0, fewest=8)
         return particles.scores[:count]
 
-    def decorrelate(self, particles: Particles, proposals: list[Mixture], power: float, fewest: int = 2) -> None:
+    def decorrelate(self, particles: Particles, proposals: list[Proposals], power: float, fewest: int = 2) -> None:
         def standard() -> Array:
             traits = np.column_stack([particles.scores, np.minimum(particles.misfit, 1e100)])
             return (traits - traits.mean(axis=0)) / (traits.std(axis=0) + 1e-300)
 
         start = standard()
         for move in range(MOST_MOVES):
-            self._move(particles, proposals, power, move % 3 == 2)
+            self._move(particles, proposals, power)
             if move + 1 >= fewest and np.mean(start * standard(), axis=0).max() < DECORRELATED:
                 break
 
-    def _move(self, particles: Particles, proposals: list[Mixture], power: float, differential: bool) -> None:
-        """One Metropolis step for each particle. Sizes are spread, since no one size suits every part of a ridge."""
+    def _move(self, particles: Particles, proposals: list[Proposals], power: float) -> None:
+        """One Metropolis step for each particle: of the kind that goes furthest, and every fourth time of each kind
+        in turn. Sizes are spread, since no one size suits every part of a ridge."""
         progress.checkpoint()
-        halves, rng = np.split(particles.scores, 2), self.rng
-        sizes = np.minimum(self.steps[int(differential)] * np.exp(0.7 * rng.standard_normal((2, len(halves[0])))), 1)
-        moved, odds = [], []
-        for here, other, proposal, size in zip(halves, halves[::-1], proposals, sizes, strict=True):
-            if differential:  # ter Braak's move along the difference of two others, which needs no model of the shape
-                first, second = rng.integers(len(other), size=(2, len(here)))
-                moved.append(here + size[:, None] * (other[first] - other[second]))
-                odds.append(((here - moved[-1]) * (here + moved[-1])).sum(axis=1) / 2)
-            else:
-                moved.append(proposal.step(here, size, rng))
-                odds.append(proposal.log_ratio(moved[-1]) - proposal.log_ratio(here))
+        kinds, rng, self.moves = len(MOVES) - (not self._uniform.any()), self.rng, self.moves + 1
+        kind = int(np.argmax(self.jumps[:kinds])) if self.moves % 4 else self.moves // 4 % kinds
+        halves = np.split(particles.scores, 2)
+        sizes = np.minimum(self.steps[kind] * np.exp(0.6 * rng.standard_normal((2, len(halves[0])))), 1)
+        moved, odds = zip(
+            *(MOVES[kind](*half, rng) for half in zip(proposals, halves, sizes, strict=True)), strict=True
+        )
         trial = self.at(np.vstack(moved))
         gain = np.concatenate(odds) + power * (np.minimum(particles.misfit, 1e300) - trial.misfit)
         taken = gain > -rng.exponential(size=len(gain))
+        jumps = (trial.scores - particles.scores)[taken] / (particles.scores.std(axis=0) + 1e-300)
+        self.jumps[kind] = squares(jumps).sum()
         for name, values in vars(trial).items():
             getattr(particles, name)[taken] = values[taken]
-        self.steps[int(differential)] = min(self.steps[int(differential)] * np.exp(3 * (taken.mean() - 0.3)), 2.0)
+        self.steps[kind] = min(self.steps[kind] * np.exp(3 * (taken.mean() - 0.3)), 2.0)
+
+    @property
+    def _uniform(self) -> Array:
+        prior = self.forward.prior
+        return np.array([law.shape == "uniform" and prior.correlation is None for law in prior.laws])
+
+    def _crossed(self, scores: Array, weights: Array) -> list[Proposals]:
+        """For each half of the particles, the proposals that the other half shapes."""
+        halves = zip(np.split(scores.copy(), 2), np.split(weights, 2), strict=True)
+        return [Proposals(others, shares, self._uniform) for others, shares in halves][::-1]
 
     def _importance(self, proposal: Mixture) -> Cloud | None:
-        """Rounds of independent draws, each weighted by its worth. The proposal is refitted as they add up."""
-        rounds: list[tuple[Particles, Array, float, float]] = []
+        """Rounds of independent draws. The proposal is refitted as they add up."""
+        rounds: list[tuple[Particles, Array]] = []
         for number in range(MOST_ROUNDS):
             blank = np.zeros((self.count, self.weighing.quadrature.scores.shape[1]))
             drawn = self.at(proposal.step(blank, np.ones(self.count), self.rng))
-            logs = proposal.log_ratio(drawn.scores) - drawn.misfit
-            weights = normalised(logs)
-            rounds.append((drawn, weights, special.logsumexp(logs), effective(weights) * np.isfinite(logs).any()))
-            worth = np.array([size for *_, size in rounds])
-            if worth.mean() < EFFICIENT * self.count:
+            rounds.append((drawn, proposal.log_ratio(drawn.scores) - drawn.misfit))
+            logs, scores = np.concatenate([logs for _, logs in rounds]), np.vstack([part.scores for part, _ in rounds])
+            if not np.isfinite(logs).any():
                 return None
-            # Rounds count equally. To favour those that look efficient would favour those that missed a heavy tail.
-            weights = normalised(np.concatenate([np.log(w + 1e-300) + total for _, w, total, _ in rounds]))
-            scores = np.vstack([part.scores for part, *_ in rounds])
-            if effective(weights) >= WANTED:
-                evidence = special.logsumexp([total for *_, total, _ in rounds]) - np.log(len(weights))
-                evidence += self.weighing.noise.log_peak - np.log(self.weighing.quadrature.success)
-                features, misfit = (np.concatenate([getattr(r[0], n) for r in rounds]) for n in ("features", "misfit"))
+            if effective(weights := normalised(logs)) >= WANTED:
+                evidence = special.logsumexp(logs) - np.log(len(logs) * self.weighing.quadrature.success)
+                features, misfit = (np.concatenate([getattr(r, n) for r, _ in rounds]) for n in ("features", "misfit"))
+                evidence += self.weighing.noise.log_peak
                 return Cloud(scores, features, weights, evidence, effective(weights), self._explains(misfit))
+            if effective(weights) < EFFICIENT * len(weights) / (3 if number < 2 else 1):
+                return None
             if number in (0, 2, 6) and effective(weights) > 12 * scores.shape[1]:
                 proposal = Mixture.of(scores, weights)
         return None
@@ -160,8 +172,8 @@ class Tempering:
         states: list[Particles] = []
         for move in range(MOST_FINAL_MOVES):
             if move % 40 == 0:
-                proposals = _crossed(particles.scores, np.ones(self.count))
-            self._move(particles, proposals, 1.0, move % 3 == 2)
+                proposals = self._crossed(particles.scores, np.ones(self.count))
+            self._move(particles, proposals, 1.0)
             if move % 4 == 3:
                 states.append(particles.select(np.arange(self.count)))
             if move % 20 == 19:
@@ -180,11 +192,6 @@ class Tempering:
 
     def _explains(self, misfit: Array) -> bool:
         return bool(misfit.min() <= self.weighing.noise.largest_misfit(1e-7))
-
-
-def _crossed(scores: Array, weights: Array) -> list[Mixture]:
-    """For each half of the particles, the proposal fitted to the other."""
-    return [Mixture.of(*half) for half in zip(np.split(scores, 2), np.split(weights, 2), strict=True)][::-1]
 
 
 def _next_power(misfit: Array, power: float, size: float) -> float:
