@@ -36,6 +36,7 @@ _HOMES = {
     "report.page": ["write_report"],
     "report.posterior": ["write_posterior"],
     "report.plots": ["plots"],
+    "studies.reproducing": ["reproduce"],
     "problems": ["problems"],
     "relu": ["relu"],
     "adapters.regressor": ["Regressor"],

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from bochner.cli import commands, demo, invert, run, share
+from bochner.cli import commands, demo, invert, reproduce, run, share
 from bochner.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 COMMANDS = (
     *(demo.demo, run.run, commands.fit, commands.predict, commands.stats, commands.report),
-    *(invert.invert, share.export, share.serve),
+    *(invert.invert, share.export, share.serve, reproduce.reproduce),
 )
 for command in COMMANDS:
     app.command()(command)

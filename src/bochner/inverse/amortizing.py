@@ -115,7 +115,7 @@ def _narrowed(solver: Solver, weighing: Weighing) -> tuple[Weighing, Affine, Map
     output: Any = forward.expand or Affine(np.eye(min(count, MOST_FEATURES)))
     if forward.expand or count > MOST_FEATURES:
         rows = slice(None, None, max(1, len(weighing.white) // 8_192))
-        features = weighing.centred[rows] - weighing.centred[rows].mean(axis=0)
+        features = weighing.centred[rows] - (shift := weighing.centred[rows].mean(axis=0))
         unit = np.ones(count) if forward.expand else np.maximum(features.std(axis=0), 1e-9 * features.std())
         left, sizes, axes = np.linalg.svd(features / unit, full_matrices=False)
         tails = np.sqrt(np.cumsum(sizes[::-1] ** 2)[::-1])
@@ -126,9 +126,9 @@ def _narrowed(solver: Solver, weighing: Weighing) -> tuple[Weighing, Affine, Map
         seen = left[:, :rank].T @ white
         turn = np.linalg.eigh(seen @ np.linalg.solve(white.T @ white + len(white) * np.eye(white.shape[1]), seen.T))[1]
         into, back = (axes[:rank] / unit).T / sizes[:rank] @ turn, turn.T @ (sizes[:rank, None] * axes[:rank] * unit)
-        restore: Any = Affine(back, weighing.middle)
+        restore: Any = Affine(back, weighing.middle + shift)
         output = restore if forward.expand is None else chain(restore, forward.expand)
-        weighing = replace(weighing, centred=weighing.centred @ into, middle=np.zeros(rank))
+        weighing = replace(weighing, centred=weighing.centred @ into - shift @ into, middle=np.zeros(rank))
     return weighing, output, chain(Affine(output.matrix**2, forward.qoi_error**2), Root())
 
 

@@ -157,7 +157,7 @@ class Weighing:
 
     def _tables(self, kind: type) -> tuple[Array, Array]:
         """For the misfits, and for the sums of the features' powers 0, 1 and 2."""
-        scaled = (self.centred / self._unit).astype(kind)
+        scaled: Array = (self.centred / self._unit).astype(kind)
         return self.noise.tabled(self.white).astype(kind), np.hstack(
             [np.ones((len(scaled), 1), kind), scaled, scaled**2]
         )

@@ -19,7 +19,7 @@ from bochner.inverse.regions import Box
 from bochner.methods.maps import Affine, Exp, Map, Sum, chain
 from bochner.methods.network.perceptron import Perceptron
 
-DEPTH, WIDTH, STEPS = 3, 64, 6_000
+DEPTH, WIDTH, STEPS, RATE = 3, 64, 4_000, 0.015
 # Data sets and the points that label each: where quadrature resolves the posterior, and where it does not.
 RESOLVED, COLLAPSED = (2**15, 2**16), (2**18, 2**9)
 MOST_INPUTS = 96
@@ -71,7 +71,7 @@ def train(weighing: Weighing, examples: Labelled, activation: str, seed: int) ->
 
     rng, sizes = np.random.default_rng(seed), [x.shape[1], *[WIDTH] * DEPTH, 2 * width]
     layers = [np.r_[rng.normal(0, 0.5 / np.sqrt(a), (a, b)), np.zeros((1, b))] for a, b in pairwise(sizes)]
-    layers = soap.train(layers, x, targets, np.ones(len(x)), STEPS, seed, activation, _surprise, 0.01)
+    layers = soap.train(layers, x, targets, np.ones(len(x)), STEPS, seed, activation, _surprise, RATE)
     hidden, last = Perceptron(tuple(layer[None] for layer in layers[:-1]), activation, True), layers[-1]
     correction = chain(hidden, Affine(last[:-1, :width] * unit, last[-1, :width] * unit))
     logs = Affine(last[:-1, width:], last[-1, width:] + 2 * np.log(unit))

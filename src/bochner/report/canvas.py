@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from bochner.arrays import Array
 from bochner.spaces.mesh import Mesh
@@ -36,6 +37,14 @@ def styled() -> Any:
 def panels(rows: int, columns: int, height: float, width: float = 9.0) -> tuple[Figure, list[Axes]]:
     figure = Figure((width, height * rows), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def plain_ticks(axis: Any) -> None:
+    """Logarithmic ticks without mathematics, and enough of them on a short axis."""
+    low, high = axis.get_view_interval()
+    if high < 30 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 3 * low else range(1, 10)))
+    axis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
 
 
 def shortened(name: str) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.ticker import FormatStrFormatter, NullFormatter
 
 from bochner.arrays import Array, squares
-from bochner.report.canvas import BLUE, FEW, GREY, ORANGE, Canvas, panels, shortened, styled
+from bochner.report.canvas import BLUE, FEW, GREY, ORANGE, Canvas, panels, plain_ticks, shortened, styled
 from bochner.surrogate.model import Surrogate
 from bochner.surrogate.sensitivity import Sobol
 
@@ -40,7 +40,7 @@ def held_out(s: Surrogate) -> Figure:
     right.set(xlabel="% of runs", ylabel="relative error", title="Error of each held-out run")
     if errors[0] > 0:
         right.set_yscale("log")
-        _plain_ticks(right.yaxis, "{x:g}")
+        plain_ticks(right.yaxis)
     right.legend(loc="upper left")
     return figure
 
@@ -59,7 +59,7 @@ def learning_curve(s: Surrogate) -> Figure:
     axes.set(xlabel="runs", ylabel="relative error")
     axes.set_xticks(np.r_[curve.runs, 2 * curve.runs[-1], 4 * curve.runs[-1]])
     axes.xaxis.set(major_formatter=FormatStrFormatter("%d"), minor_formatter=NullFormatter())
-    _plain_ticks(axes.yaxis, "{x:g}")
+    plain_ticks(axes.yaxis)
     axes.legend()
     return figure
 
@@ -175,11 +175,3 @@ def comparison(s: Surrogate, point: Array, truth: Array, component: int = 0) -> 
 
 def _most_influential(sobol: Sobol, count: int) -> Array:
     return np.argsort(-np.nan_to_num(sobol.total), kind="stable")[:count]
-
-
-def _plain_ticks(axis: Any, form: str) -> None:
-    """Logarithmic ticks without mathematics, and enough of them on a short axis."""
-    low, high = axis.get_view_interval()
-    if high < 30 * low:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 3 * low else range(1, 10)))
-    axis.set(major_formatter=StrMethodFormatter(form), minor_formatter=NullFormatter())
