@@ -11,11 +11,14 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/interfaces.py
+	$(BIN)/python benchmarks/inversion.py
+	$(BIN)/python benchmarks/campaigns.py
 	$(BIN)/python benchmarks/accuracy.py
 
 $(BIN)/python:

@@ -109,9 +109,9 @@ def sbi():
 def calibration():
     """On new true solves, so the surrogate's error is tested too."""
     observed, quantities = np.hsplit(simulated(np.random.default_rng(5).uniform(-1, 1, (150, 30))), [5])
-    for sigma in (0.02, 0.002):
+    for sigma, count in [(0.02, 150), (0.002, 60)]:
         post = bochner.invert(surrogate(), observe=SENSORS, noise=sigma, qoi=qoi)
-        seconds, found = timed(lambda: post.calibrate(150, (observed, quantities)))  # noqa: B023
+        seconds, found = timed(lambda: post.calibrate(count, (observed, quantities)))  # noqa: B023
         print(f"σ = {sigma}: {found} Each: {found.coverage.round(2)}; {found.reliable.sum()} reliable; {seconds:.0f} s")
 
 

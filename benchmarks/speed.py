@@ -201,34 +201,22 @@ def table():
             line(f"Read 100 MB, {columns} columns", timed(lambda: read_table(path), 3)[0], theirs, "`numpy.loadtxt`")  # noqa: B023
 
 
-def commands():
-    """The command line against the library, which shows the cost of starting and of files."""
-    case = suite.case("dipole")
-    with tempfile.TemporaryDirectory() as folder:
+def theorem5():
+    import tracemalloc
 
-        def command(*words):
-            return timed(
-                lambda: subprocess.run(
-                    [sys.executable, "-m", "bochner", *words], cwd=folder, check=True, capture_output=True
-                )
-            )[0]
-
-        np.savez(Path(folder) / "runs.npz", params=case.params, values=case.values)
-        np.savetxt(Path(folder) / "points.csv", case.params, delimiter=",")
-        library, s = timed(lambda: bochner.fit(case.params, case.values))
-        line("`bochner fit`, dipole", command("fit", "runs.npz"), library, "the library")
-        line(
-            "`bochner predict`, 250 points",
-            command("predict", "model.npz", "points.csv"),
-            timed(lambda: s.predict(case.params))[0],
-            "the library",
-        )
-        page = timed(lambda: bochner.write_report(s, Path(folder) / "page.html"))[0]
-        line("`bochner report`", command("report", "model.npz"), page, "the library")
+    case = suite.case("layered30")
+    ours, s, error = min((fitted(case, method=bochner.ReluLasso(order=6)) for _ in range(3)), key=lambda run: run[0])
+    theirs, _, exact = min((fitted(case, method=bochner.SquareRootLasso(6)) for _ in range(3)), key=lambda run: run[0])
+    tracemalloc.start()
+    fitted(case, method=bochner.ReluLasso(order=6))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    remark = f"errors {error:.4e} and {exact:.4e}; {peak / 1e9:.2f} GB; {s.candidates[0].label}"
+    line("Theorem 5's network", ours, theirs, "our `SquareRootLasso`", remark)
 
 
 JOBS = {
-    job.__name__: job for job in (lasso, network, quick, default, predict, solve, imports, statistics, table, commands)
+    job.__name__: job for job in (lasso, network, quick, default, predict, solve, imports, statistics, table, theorem5)
 }
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Where further runs help most."""
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 from threadpoolctl import threadpool_limits
 
 from bochner import progress
@@ -14,8 +14,8 @@ from bochner.surrogate.model import Surrogate
 from bochner.surrogate.sampling import evaluate
 
 CANDIDATES, PROBES, MOST_KNOWN = 4_000, 2_000, 2_000
-# Half the candidates are drawn with their normal scores stretched by this, since far points tell the most.
-STRETCH = 2.0
+# The candidates' covariance is a dense matrix. In a larger batch, the rest follow the design.
+MOST_CHOSEN = 1_500
 
 
 def most_helpful(s: Surrogate, count: int, seed: int) -> Array:
@@ -25,12 +25,10 @@ def most_helpful(s: Surrogate, count: int, seed: int) -> Array:
     how large the surrogate's held-out errors are there.
     """
     inputs, rng = s.inputs, np.random.default_rng([seed, s.sample.count])
-    scores = rng.standard_normal((PROBES + max(CANDIDATES, 3 * count), len(inputs.laws)))
-    bounded = np.array([law.bounded for law in inputs.laws])
-    scores[PROBES::2] *= np.where(bounded, STRETCH, 1.2)
-    points = inputs.from_unit(special.ndtr(scores))
+    # Candidates are plain draws: pushing them towards the edges made every benchmark worse.
+    points = inputs.from_unit(rng.random((PROBES + CANDIDATES, len(inputs.laws))))
     points = points[(np.arange(len(points)) < PROBES) | ~s.likely_to_fail(points)]
-    if not len(s.basis.vectors):
+    if not len(s.basis.vectors) or len(points) < PROBES + count:
         return inputs.from_reference(points[:count])
     runs = s.sample.runs(inputs.laws, EFFORTS["quick"])
     with threadpool_limits(1):

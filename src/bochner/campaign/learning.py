@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bochner import errors, progress
-from bochner.campaign.choosing import most_helpful
+from bochner.campaign.choosing import MOST_CHOSEN, most_helpful
 from bochner.campaign.running import campaign, plan
 from bochner.errors import InputError, checked_count, warn
 from bochner.files.atomic import PathLike
@@ -66,7 +66,7 @@ def learn(
             if shortfall < 1 or count >= max_runs:
                 break
             more = min(max_runs - count, _batch(history, workers or (1 if executor else going.at_once)))
-            drawn = int(np.ceil(DRAWN * more))
+            drawn = max(int(np.ceil(DRAWN * more)), more - MOST_CHOSEN)
             chosen = most_helpful(s, more - drawn, seed)
             plan(kept, *design, drawn)
             kept.add(chosen, chosen=True)

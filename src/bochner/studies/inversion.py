@@ -68,7 +68,7 @@ def map_error(model: str, sensors: int, method: str, degree: int, points: int) -
 
 def _decay(rows: list[Row]) -> float:
     """κ of error ∝ exp(−κ·degree), above round-off."""
-    rows = [row for k, row in enumerate(rows) if k < 2 or row["largest error"] > 1e-11]
+    rows = rows[: max(2, int(np.cumprod(column(rows, "largest error") > 1e-11).sum()))]
     return float(-np.polyfit(column(rows, "degree"), np.log(column(rows, "largest error")), 1)[0])
 
 
@@ -136,7 +136,7 @@ def models(notebook: Notebook) -> Result:
         )
         for check in checks
     ]
-    setting = f"Polynomial maps of two sensors, straight from {points:,} solves. Coverage is over {count} simulated data sets."
+    setting = f"Polynomial maps of two sensors, from {points:,} solves. Coverage is over {count} simulated data sets."
     return Result(
         "Each equation with each prior", setting, findings, {"maps": rows, "coverage": checks}, {"errors": figure}
     )
@@ -189,7 +189,7 @@ def noise(notebook: Notebook) -> Result:
             ", ".join(f"{row['effective points']:,.0f}" for row in found[1:]),
         ),
     ]
-    setting = f"Diffusion with an affine prior, held as {points:,} points, and one sensor. Both kinds of noise have the same variance."
+    setting = f"Diffusion with an affine prior of {points:,} points, and one sensor. The two noises have one variance."
     return Result(
         "The kind and size of the noise", setting, findings, {"errors": rows, "maps": found}, {"errors": figure}
     )

@@ -230,7 +230,7 @@ def theorem5(notebook: Notebook) -> Result:
         curves(axes, tables[name], name, "error")
     runs, shuffled = tables["runs"], column(tables["shuffle"], "error")
     widths = [{"width": 1 / (row["nodes"] - 1), "error": row["error"]} for row in tables["nodes"]]
-    rates = f"{slope(runs[:3], 'runs', 'error'):.1f} for the first three, {slope(runs[3:], 'runs', 'error'):.1f} for the last three"
+    rates = f"{slope(runs[:3], 'runs', 'error'):.1f} at first, then {slope(runs[3:], 'runs', 'error'):.1f}"
     findings = [
         Finding("Approximation error: its exponent in the runs", "ever steeper", rates),
         Finding(
