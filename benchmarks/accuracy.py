@@ -7,6 +7,7 @@ With --log, finished fits are kept in that file and not repeated, so the hour th
 
 import argparse
 import json
+import tempfile
 import time
 import warnings
 from pathlib import Path
@@ -27,7 +28,10 @@ def ours(case, seed):
     seconds = time.perf_counter() - started
     predicted, (low, high) = s.predict(case.test_params), s.band(case.test_params)
     observed = case.test_values if case.observed is None else case.observed
+    with tempfile.TemporaryDirectory() as folder:
+        deviation = bochner.export_onnx(s, Path(folder) / "model.onnx")
     return {
+        "export": deviation,
         "error": case.error(predicted),
         "observed": case.error(predicted, noisy=True),
         "estimate": s.error,
@@ -68,12 +72,14 @@ def summarise(rows):
             ratio = np.array([fit["estimate"] / fit["observed"] for fit in fits])
             covered = np.mean([fit["interval"][0] <= fit["observed"] <= fit["interval"][1] for fit in fits])
             even = np.array([fit["worst_share"] <= 0.1 for fit in fits])
+            exported = np.array([fit["export"] for fit in fits])
             bands = [fit["band"] for fit in fits]
             print(
                 f"\n{title}, {len(fits)} fits: median estimate/truth {np.median(ratio):.2f}; "
                 f"interval covers {covered:.0%}; "
                 f"within 1.5× in {np.sum(np.abs(np.log(ratio[even])) <= np.log(1.5))} of {even.sum()} fits with no row "
-                f"over 10%; 90% band covers {np.mean(bands):.1%} ({min(bands):.0%} to {max(bands):.0%})"
+                f"over 10%; 90% band covers {np.mean(bands):.1%} ({min(bands):.0%} to {max(bands):.0%}); "
+                f"ONNX within 1e-9 in {np.sum(exported <= 1e-9)}, and at most {exported.max():.0e}"
             )
 
 

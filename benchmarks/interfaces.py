@@ -89,16 +89,19 @@ def measure(name, params, values, folder):
     line(
         "report", timed(lambda: bochner.write_report(fresh(), folder / "page.html"))[0], command("report", "model.npz")
     )
-    post, outputs = bochner.invert(s, observe=observe, noise=sigma), ",".join(map(str, sensors + 1))
+    (setting, post), outputs = (
+        timed(lambda: bochner.invert(s, observe=observe, noise=sigma)),
+        ",".join(map(str, sensors + 1)),
+    )
     whole = command("invert", "model.npz", "data.npy", "--noise", sigma, "--outputs", outputs)
-    line("invert 50 data sets", timed(lambda: post.expect(data))[0], whole)
+    line("invert 50 data sets", setting + timed(lambda: post.expect(data))[0], whole)
     seconds, fast = timed(post.amortize)
     line("amortize", seconds, remark=f"score {fast.score:.2g}")
     fast.save(folder / "map.npz")
     bochner.export_onnx(fast, folder / "map.onnx")
     session, batch = onnxruntime.InferenceSession(folder / "map.onnx"), np.tile(data, (2_000, 1))
     np.save(folder / "batch.npy", batch)
-    times = timed(lambda: fast.predict(batch), 3)[0], command("predict", "map.npz", "batch.npy", "-o", "out.csv")
+    times = timed(lambda: fast.predict(batch), 3)[0], command("predict", "map.npz", "batch.npy", "-o", "out.npy")
     line("its map, 100,000 data sets", *times, 0, timed(lambda: session.run(["y"], {"x": batch}), 3)[0])
 
 

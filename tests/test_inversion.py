@@ -1,6 +1,7 @@
 import json
 import tracemalloc
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -261,3 +262,13 @@ def test_the_command(command, sensed):
     ]:
         code, _, error = command(*words, *extra)
         assert code == 2 and reason in error
+
+
+def test_a_slow_surrogate_is_distilled_only_where_that_is_harmless(sensed):
+    problem, s, sensors = sensed
+    slow = replace(s, candidates=tuple(replace(c, cost=1e7) for c in s.candidates))
+    data = problem.sample(3, 2)[1] @ sensors.T
+    fast, exact = (bochner.invert(slow, observe=sensors, noise=0.3, points=points) for points in (None, 2**15))
+    assert fast.solver.forward.points == 2**20 > exact.solver.forward.points
+    assert_right(fast.expect(data), (reference := exact.expect(data)).mean, reference.std, reference.log_evidence)
+    assert bochner.invert(slow, observe=sensors, noise=1e-4).solver.forward.points < 2**20

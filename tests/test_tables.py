@@ -137,3 +137,15 @@ def test_numbers_survive_exactly(tmp_path_factory, rows, columns, delimiter, hea
     table = read_table(path)
     assert (table.values == values).all()
     assert table.names == (tuple(f"x{j}" for j in range(columns)) if header else None)
+
+
+@pytest.mark.parametrize("cell", ["(3.7)", "3.7-", "37%"])
+def test_a_column_of_dressed_numbers_is_refused_and_not_dropped(cell, tmp_path):
+    (tmp_path / "t.csv").write_text(f"a,b,c\n1.5,2,{cell}\n2.5,3,{cell}\n")
+    with pytest.raises(ValueError, match="line 2, column 'c'"):
+        read_table(tmp_path / "t.csv")
+
+
+def test_a_column_of_nan_without_a_header_is_kept(tmp_path):
+    (tmp_path / "t.csv").write_text("1,nan,\n2,nan,\n")
+    assert read_table(tmp_path / "t.csv").values.shape == (2, 2)

@@ -30,7 +30,7 @@ def invert(
     ] = None,
     prior: Annotated[Path | None, Option(metavar="FILE", help="Distributions, if not the model's own.")] = None,
     laplace: Annotated[bool, Option("--laplace", help="The noise is Laplace, and --noise is its scale.")] = False,
-    output: Annotated[Path | None, Option("--output", "-o", help="A .csv file, in place of printing.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="A .csv or .npy file, in place of printing.")] = None,
     page: Annotated[Path | None, Option(help="An .html page with the prior against the posterior.")] = None,
     calibrate: Annotated[int, Option(min=0, metavar="N", help="Check the intervals on N simulated data sets.")] = 0,
     amortize: Annotated[Path | None, Option(metavar="FILE", help="Also save the fast map, for `predict`.")] = None,
@@ -48,7 +48,7 @@ def invert(
       bochner invert model.npz data.csv --outputs 3,7,12 --noise 0.02 --qoi field --calibrate 100
     """
     sources = model, data, sensors, prior, mesh, noise if Path(noise[:255]).is_file() else None
-    for path, suffixes in [(output, (".csv",)), (page, (".html", ".htm"))]:
+    for path, suffixes in [(output, (".csv", ".npy")), (page, (".html", ".htm"))]:
         if path:
             check_destination(path, *sources, suffixes=suffixes)
     if amortize:

@@ -39,6 +39,7 @@ def _print_warning(message: Any, *_: Any, **__: Any) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 on bad input, 1 when the machine fails, and 130 at Ctrl-C."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with warnings.catch_warnings():
         warnings.showwarning = _print_warning
         try:

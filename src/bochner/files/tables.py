@@ -31,6 +31,8 @@ FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 _SPELLINGS = str.maketrans({"D": "e", "d": "e", "−": "-", "_": "?"})
 _WORD = re.compile(r"\"([^\"]*)\"|(\S+)")
+# Such as (3.7), 3.7- and 37%. A column of these is refused, since to leave it out as text would lose it.
+_DRESSED = re.compile(r"\([\d.,]+\)|-?[\d.,]+ ?[-%]")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -147,13 +149,19 @@ def _parse(source: str, lines: list[str], delimiters: Sequence[str]) -> Table:
     rows = {k: split(lines[k], delimiter) for k in head}
     width = Counter(len(rows[k]) for k in typical[::-1]).most_common(1)[0][0]
     full = [rows[k] for k in typical if len(rows[k]) == width]
-    is_text = [sum(_is_text(row[j]) for row in full) * 2 > len(full) for j in range(width)]
+    is_text = [
+        sum(_is_text(row[j]) and not _DRESSED.fullmatch(row[j]) for row in full) * 2 > len(full) for j in range(width)
+    ]
     numeric = [j for j in range(width) if not is_text[j]]
 
     def is_data(cells: list[str]) -> bool:
         found = [cells[j] for j in numeric if j < len(cells)]
         count = sum(number(cell) is not None for cell in found)
-        return count > 0 and not any(map(_is_text, found)) and 2 * count >= _most_numbers(full)
+        return (
+            count > 0
+            and not any(_is_text(cell) and not _DRESSED.fullmatch(cell) for cell in found)
+            and 2 * count >= _most_numbers(full)
+        )
 
     first = next((k for k in head if is_data(rows[k])), None)
     if first is None:

@@ -14,11 +14,13 @@ from threadpoolctl import threadpool_limits
 from bochner import progress
 from bochner.arrays import Array, blocks
 from bochner.errors import InputError, checked_count, listing, warn
-from bochner.files.runs import read_runs
+from bochner.files.runs import StoredRuns, read_runs
+from bochner.files.store import RunSet
 from bochner.inverse.amortizing import amortize
 from bochner.inverse.calibration import Calibration, calibration
 from bochner.inverse.cloud import resampled
 from bochner.inverse.datamap import DataMap, checked_data
+from bochner.inverse.distilling import SLOW, distilled
 from bochner.inverse.forward import of_solver, of_surrogate
 from bochner.inverse.noise import checked_noise
 from bochner.inverse.regions import Box, lipschitz
@@ -208,9 +210,10 @@ def invert(
     prior = prior if prior is None or isinstance(prior, Inputs) else Inputs(prior)
     if isinstance(forward, str | os.PathLike):
         forward = read_runs(forward, inputs=prior)
-    if isinstance(forward, tuple) or hasattr(forward, "params"):
-        runs = forward if isinstance(forward, tuple) else forward.with_failures()
-        forward = _fitted(forward, runs, prior, observe, noise, effort, seed)
+    if isinstance(forward, tuple | StoredRuns | RunSet):
+        pair = forward if isinstance(forward, tuple) else forward.with_failures()
+        runs = None if isinstance(forward, RunSet) and forward.chosen.any() else pair
+        forward = _fitted(forward, pair, prior, observe, noise, effort, seed)
     if isinstance(forward, Surrogate):
         model = of_surrogate(forward, _prior_for(forward, prior), observe, qoi)
     elif not callable(forward):
@@ -225,7 +228,11 @@ def invert(
         if len(names) != len(model.names):
             raise InputError(f"names has {len(names)} entries, but there are {len(model.names)} quantities.")
         model = replace(model, names=tuple(map(str, names)))
-    solver = Solver(model, checked_noise(noise, model.sensors), seed, points)
+    law = checked_noise(noise, model.sensors)
+    if isinstance(forward, Surrogate) and forward.cost > SLOW and points is None:
+        with progress.showing("Speeding up the surrogate"):
+            model = distilled(model, law, qoi is None, seed)
+    solver = Solver(model, law, seed, points)
     posterior = Posterior(solver, None if runs is None else Direct.of(runs, model.prior, observe, qoi, solver.given))
     if model.failures:
         warn(posterior.notes[0])
@@ -241,9 +248,10 @@ def _fitted(
     if not callable(observe):
         outputs = int(np.prod(np.shape(runs[1])[1:]))
         checked_noise(noise, outputs if observe is None else max(1, int(np.prod(np.shape(observe))) // max(outputs, 1)))
-    if getattr(source, "inputs", None) is not None:
+    if isinstance(source, RunSet):
         return fit(source, effort=effort, seed=seed)
-    return fit(runs[0], runs[1], prior, effort=effort, seed=seed, drop_failed=True)
+    inside = prior is not None and not prior.outside(prior.table(runs[0], "params"))
+    return fit(runs[0], runs[1], prior if inside else None, effort=effort, seed=seed, drop_failed=True)
 
 
 def _prior_for(s: Surrogate, prior: Inputs | None) -> Inputs:

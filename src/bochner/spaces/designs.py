@@ -1,7 +1,5 @@
 """What the arrangement of the runs allows one to conclude."""
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import sparse, special
 
@@ -95,16 +93,15 @@ def separating(points: Array, chosen: Array) -> Array:
     return np.unique(np.flatnonzero(chance < 0.02 / traits.shape[1]) % points.shape[1])
 
 
-def nearest_failed(sound: Array, failed: Array | None) -> Callable[[Array], Array]:
-    """For new points, whether the nearest run is a failed one. Failures that no column sets apart are chance."""
+def nearest_failed(sound: Array, failed: Array | None, points: Array) -> Array:
+    """Whether the run nearest to each point is a failed one. Failures that no column sets apart are chance."""
     if failed is not None:
         from scipy.spatial import KDTree
 
-        points = np.vstack([sound, failed])
-        if len(columns := separating(points, marks := np.arange(len(points)) >= len(sound))):
-            tree = KDTree(points[:, columns])
-            return lambda new: marks[tree.query(new[:, columns])[1]]
-    return lambda new: np.zeros(len(new), dtype=bool)
+        runs = np.vstack([sound, failed])
+        if len(columns := separating(runs, marks := np.arange(len(runs)) >= len(sound))):
+            return marks[KDTree(runs[:, columns]).query(points[:, columns])[1]]
+    return np.zeros(len(points), dtype=bool)
 
 
 def uncovered(points: Array, sample: Array) -> Array:

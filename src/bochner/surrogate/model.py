@@ -216,11 +216,7 @@ class Surrogate:
 
     def likely_to_fail(self, reference: Array) -> Array:
         """Whether the run nearest to each point failed, in the inputs that set the failed runs apart."""
-        return self._failures(reference)
-
-    @cached_property
-    def _failures(self) -> Callable[[Array], Array]:
-        return designs.nearest_failed(self.sample.points, self.failed)
+        return designs.nearest_failed(self.sample.points, self.failed, reference)
 
     def held_out_errors(self) -> tuple[Array, Array]:
         """Coordinates c (n, r) and factors g (K,) such that g·(c @ vectors) are the errors of held-out runs.

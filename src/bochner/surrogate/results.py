@@ -58,13 +58,20 @@ def write_predictions(s: Surrogate, points: Array, destination: PathLike | io.Te
 def write_estimates(
     figures: Mapping[str, Array], names: Sequence[str], parts: Mapping[str, Array], path: PathLike | None
 ) -> None:
-    """A row for each data set: its `figures`, then for each name its `parts`, whose keys end the columns' names."""
-    if path is not None and Path(path).suffix.lower() != ".csv":
-        raise InputError(f"Cannot write {path}: the name must end in .csv.")
+    """A row for each data set: its `figures`, then for each name its `parts`, whose keys end the columns' names.
+
+    An .npy file holds a record array with the same names.
+    """
     header = [*figures, *(name + ending for name in names for ending in parts)]
+    if path is not None and Path(path).suffix.lower() == ".npy":
+        columns = [*figures.values(), *(part[:, k] for k in range(len(names)) for part in parts.values())]
+        with replacing(path) as scratch:
+            return np.save(scratch, np.rec.fromarrays(columns, [(name, float) for name in header]))
+    if path is not None and Path(path).suffix.lower() != ".csv":
+        raise InputError(f"Cannot write {path}: the name must end in .csv or .npy.")
     first = zip(*((column + 0).tolist() for column in figures.values()), strict=True)
     rows = ([*own, *np.stack(row, axis=1).ravel().tolist()] for own, *row in zip(first, *parts.values(), strict=True))
-    print_table(sys.stdout, header, rows) if path is None else write_table(path, header, rows)  # type: ignore[arg-type]
+    return print_table(sys.stdout, header, rows) if path is None else write_table(path, header, rows)  # type: ignore[arg-type]
 
 
 def statistic_fields(

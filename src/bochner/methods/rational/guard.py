@@ -55,15 +55,16 @@ def guarded(runs: Runs, anchor: Fitted, regress: Callable[[Runs], Regression]) -
         np.linalg.cholesky(_typical_covariance(runs.targets[:, :size] - guess)),
         PULLS[0],
     )
-    held_out = _held_out(system, runs, regression, guess)
+    pulls = list(PULLS if runs.effort.breadth else PULLS[::3])
+    held_out = _held_out(system, runs, regression, guess, pulls)
     errors = np.array([np.sqrt(squares(trial - runs.targets).sum()) for trial in held_out])
     choice = np.flatnonzero(errors <= TOLERANCE * errors.min())[-1]
     output = np.block([[np.eye(size, modes)], [np.zeros((count, size)), regression.weights[:, size:]]])
     cost = anchor.cost + (count * (size**2 + modes + 500) + 15 * size**3) * regression.coupling.steps
-    return Fitted(chain(replace(system, pull=PULLS[choice]), Affine(output)), held_out[choice], regression.label, cost)
+    return Fitted(chain(replace(system, pull=pulls[choice]), Affine(output)), held_out[choice], regression.label, cost)
 
 
-def _held_out(system: System, runs: Runs, regression: Regression, guess: Array) -> list[Array]:
+def _held_out(system: System, runs: Runs, regression: Regression, guess: Array, pulls: list[float]) -> list[Array]:
     """For each pull, every row as *solved* from the system learned without it.
 
     Leaving out the group g changes α to α − influence_gᵀ·e_g, with e the regression's leave-one-out residuals.
@@ -96,7 +97,7 @@ def _held_out(system: System, runs: Runs, regression: Regression, guess: Array) 
             matrices[i] += lost[partners[pairs]].T @ felt[pairs]
         return image, matrices
 
-    return [np.hstack([c, regressed(c, slice(size, None))[0]]) for c in system.solve(guess, linearised, list(PULLS))]
+    return [np.hstack([c, regressed(c, slice(size, None))[0]]) for c in system.solve(guess, linearised, pulls)]
 
 
 def _typical_covariance(errors: Array) -> Array:
