@@ -97,8 +97,7 @@ class Posterior:
                     error[done] = std[done] / np.sqrt(found.size[better, None])
                     evidence[done], reliable[done] = found.log_evidence[better], True
                 found = solver.moments(data[rows])
-                mean[rows], std[rows] = forward.quantities(found.mean), np.sqrt(found.variance + forward.qoi_error**2)
-                error[rows] = np.sqrt(found.variance * (1 / found.size[:, None] + solver.blur) + forward.qoi_error**2)
+                mean[rows], std[rows], error[rows] = solver.estimates(found)
                 evidence[rows], reliable[rows] = found.log_evidence, found.sound & (found.size >= FEWEST)
         if not reliable.all():
             _doubt(f"rows {listing(np.flatnonzero(~reliable))} (counted from 0) are")

@@ -84,6 +84,25 @@ class Solver:
                 result.put(rows, prior)
         return result
 
+    def estimates(self, found: Moments) -> tuple[Array, Array, Array]:
+        """The QoI's mean, deviation and the mean's error.
+
+        A surrogate's error moves a quantity only as far as the data inform it. Where a few points hold all the weight,
+        their spread says nothing, and the prior's stands in.
+        """
+        mean, own, (centre, wide) = self.forward.quantities(found.mean), self.forward.qoi_error**2, self.prior_moments
+        collapsed = found.size[:, None] < FEWEST
+        variance = np.where(collapsed, np.maximum(found.variance, wide), found.variance)
+        informed = np.clip(1 - (variance - (mean - centre) ** 2) / np.where(wide > 0, wide, np.inf), 0.02, 1)
+        shares = np.where(collapsed, 1, 1 / found.size[:, None] + self.blur * informed)
+        return mean, np.sqrt(variance + own), np.sqrt(variance * shares + own)
+
+    @cached_property
+    def prior_moments(self) -> tuple[Array, Array]:
+        """The QoI's mean and variance."""
+        prior = self.prior()
+        return self.forward.quantities(prior.weights @ prior.features), prior.variance(self.vectors)
+
     def prior(self) -> Cloud:
         points = self.quadrature(0)
         return Cloud(points.scores, points.features, np.full(len(points), 1 / len(points)), 0.0, len(points))

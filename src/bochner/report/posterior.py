@@ -18,7 +18,7 @@ from bochner.report.canvas import BLUE, GREY, ORANGE, panels, shortened, styled
 from bochner.report.rendering import embedded, write_page
 
 MOST_SETS, MOST_PANELS, MOST_ROWS = 3, 8, 30
-DRAWS = 4_000
+DRAWS = 4_096
 
 
 def write_posterior(
@@ -36,8 +36,7 @@ def write_posterior(
     estimate = estimate or post.expect(rows)
     sets = []
     with progress.showing("Writing the page"), threadpool_limits(1):
-        prior = solver.prior()
-        mean, std = forward.quantities(prior.weights @ prior.features), np.sqrt(prior.variance(solver.vectors))
+        prior, mean, std = solver.prior(), solver.prior_moments[0], np.sqrt(solver.prior_moments[1])
         for k, datum in enumerate(rows[:MOST_SETS]):
             cloud, left = solver.cloud(datum)[0], np.divide(estimate.std[k], std, out=np.ones_like(std), where=std > 0)
             order = np.argsort(left, kind="stable")
@@ -63,26 +62,23 @@ def _draws(cloud: Cloud, count: int) -> Array:
     return resampled(cloud.weights, count, np.random.default_rng(0))
 
 
+def _density(values: Array) -> tuple[Array, Array]:
+    low, high = np.quantile(values, [0.001, 0.999])
+    return np.histogram(values, 24, (low, high) if high - low > 1e-12 * abs(low) else (low - 1, low + 1), density=True)
+
+
 @styled()
 def marginals(post: Posterior, prior: Cloud, cloud: Cloud, chosen: Array) -> Figure:
     expand, columns = post.solver.forward.expand, min(len(chosen), 4)
     figure, each = panels(-(-len(chosen) // columns), columns, 2.1, max(4.5, 2.25 * columns))
-    before, after = (c.features[_draws(c, DRAWS)] for c in (prior, cloud))
+    drawn = prior.features[:DRAWS], cloud.features[_draws(cloud, DRAWS)]
     for axes, j in zip(each, chosen, strict=False):
-        for drawn, colour, label in [(before, GREY, "prior"), (after, BLUE, "posterior")]:
-            values = drawn[:, j] if expand is None else drawn @ expand.matrix[:, j] + np.asarray(expand.shift)[j]
-            low, high = np.quantile(values, [0.001, 0.999])
-            heights, edges = np.histogram(
-                values, 30, (low, high) if high - low > 1e-12 * abs(low) else (low - 1, low + 1)
-            )
-            axes.stairs(
-                heights / heights.max() * (1 if label == "posterior" else 0.5),
-                edges,
-                fill=True,
-                color=colour,
-                alpha=0.55,
-                label=label,
-            )
+        values = (f[:, j] if expand is None else f @ expand.matrix[:, j] + np.asarray(expand.shift)[j] for f in drawn)
+        (before, wide), (after, narrow) = map(_density, values)
+        axes.stairs(
+            before * max(1, 0.15 * after.max() / before.max()), wide, fill=True, color=GREY, alpha=0.5, label="prior"
+        )
+        axes.stairs(after, narrow, fill=True, color=BLUE, alpha=0.55, label="posterior")
         axes.set(title=shortened(post.names[j]), yticks=[])
         axes.spines["left"].set_visible(False)
     for axes in each[len(chosen) :]:

@@ -41,6 +41,8 @@ FEWEST_FOR_SYMMETRY = 150
 STRONG_WARP = 0.6
 # Rotations have d² constants and product kernels cost d times more, so they stop at these dimensions.
 MOST_ROTATED, MOST_MULTIPLIED = 20, 12
+# Past this many inputs each variant takes half a minute, and the further kernels gained nothing in trials.
+MANY_INPUTS = 300
 
 Job = tuple[str, View, Callable[[], Fitted | None]]
 
@@ -115,6 +117,10 @@ class Search:
             runs = replace(runs, effort=replace(runs.effort, tuning_rows=300, tuning_steps=30))
         return fit_kernel(runs, Radial(Features(Warp.flat(runs), transforms), ("inverse multiquadric",)))
 
+    @property
+    def sparing(self) -> bool:
+        return self.runs.points.shape[1] > MANY_INPUTS and self.runs.effort.breadth < 2
+
     def best(self, method: str | None = None) -> float:
         methods = self.methods if method is None else [method]
         return min((entry.error for entry in self.entries if entry.method in methods), default=np.inf)
@@ -163,7 +169,7 @@ def _polynomials(search: Search, stage: int, transforms: bool) -> Iterator[Job]:
 
 
 def _kernels(search: Search, stage: int, transforms: bool) -> Iterator[Job]:
-    if stage == 0:
+    if stage == 0 or (search.sparing and "rational" in search.methods):
         return
     for scout in search.undecided()[: 1 if len(search.runs) > 300 else None]:
         runs = scout.view.runs
@@ -205,7 +211,8 @@ def _rationals(search: Search, stage: int, transforms: bool) -> Iterator[Job]:
     linear = [e for e in search.entries if e.method == "rational" and e.view.after is None and e.own.constants]
     if linear and FEWEST_FOR_SYMMETRY <= len(search.runs) <= MANY_RUNS and search.runs.targets.shape[1] > 16:
         yield "rational", linear[0].view, partial(fit_symmetric_system, linear[0].view.runs, linear[0].own)
-    yield job(scout, quadratic=True)
+    if not search.sparing:
+        yield job(scout, quadratic=True)
     if transforms and dimension <= MOST_ROTATED:
         yield job(scout, warp=True)
     if 1 < dimension <= MOST_MULTIPLIED and dimension**2 <= len(search.runs) / 2:
