@@ -9,6 +9,7 @@ import contextlib
 import io
 import sys
 import tempfile
+import tracemalloc
 import warnings
 from functools import cache
 from pathlib import Path
@@ -115,7 +116,41 @@ def calibration():
         print(f"σ = {sigma}: {found} Each: {found.coverage.round(2)}; {found.reliable.sum()} reliable; {seconds:.0f} s")
 
 
-JOBS = {job.__name__: job for job in (expect, amortize, sbi, calibration)}
+def closed_forms():
+    """Linear-Gaussian problems with unit signal. `folded` hides the sign of two inputs, which gives four modes."""
+    print("| Inputs, sensors | Noise | Worst mean, in deviations | In stated errors | Log evidence | Reliable | Time |")
+    cases = [(20, 12, sigma, False) for sigma in (2, 0.2, 0.02, 0.002)] + [(16, 169, 0.05, False), (8, 12, 0.01, True)]
+    for dimension, sensors, sigma, folded in cases:
+        rng = np.random.default_rng(0)
+        matrix = rng.normal(size=(dimension, sensors)) / np.sqrt(dimension)
+        signs = np.arange(dimension) < 2 * folded
+        truth, spread = rng.normal(size=(10, dimension)), matrix.T @ matrix + sigma**2 * np.eye(sensors)
+        data = np.where(signs, 0.5 + np.abs(truth), truth) @ matrix + sigma * rng.normal(size=(10, sensors))
+        gain = np.linalg.solve(spread, matrix.T)
+        mean, variance = data @ gain, np.diag(np.eye(dimension) - matrix @ gain)
+        mean, std = np.where(signs, 0, mean), np.sqrt(variance + signs * mean**2)
+        evidence = stats.multivariate_normal(cov=spread).logpdf(data) + np.log(2) * signs.sum()
+        post = bochner.invert(lambda y: np.where(signs, np.abs(y), y) @ matrix, [stats.norm()] * dimension, noise=sigma)  # noqa: B023
+        seconds, found = timed(lambda: post.expect(data))  # noqa: B023
+        missed = np.abs(found.mean - mean)
+        worst = (missed / std).max(), (missed / found.error).max(), np.abs(found.log_evidence - evidence).max()
+        figures = "{:.3f} | {:.1f} | {:.2f}".format(*worst)
+        name = f"{dimension}, {sensors}" + ", four modes" * folded
+        print(f"| {name} | {sigma} | {figures} | {found.reliable.sum()} of 10 | {seconds / 10:.2g} s |", flush=True)
+
+
+def million():
+    post = bochner.invert(lambda y: y, [stats.norm()] * 2, noise=1.0, points=2**12)
+    for count in (100_000, 1_000_000):
+        data = np.random.default_rng(0).normal(size=(count, 2))
+        tracemalloc.start()
+        seconds = timed(lambda: post.expect(data))[0]  # noqa: B023
+        peak = tracemalloc.get_traced_memory()[1] - 57 * count
+        tracemalloc.stop()
+        print(f"{count:,} data sets: {seconds:.1f} s, and {peak / 1e6:.0f} MB beyond the results")
+
+
+JOBS = {job.__name__: job for job in (expect, amortize, sbi, calibration, closed_forms, million)}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

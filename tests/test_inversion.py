@@ -63,6 +63,13 @@ def test_two_modes_of_unequal_weight(sigma):
     assert np.mean(draws[:, 0] > 0) == pytest.approx(0.75, abs=0.04)
 
 
+def test_four_sharp_modes_as_far_apart_as_the_prior_is_wide():
+    post = bochner.invert(lambda y: np.column_stack([np.abs(y[:, :2]), y[:, 2:]]), [stats.norm()] * 5, noise=0.01)
+    data = np.array([1.0, 1.0, 0.2, -0.5, 0.3])
+    evidence = stats.norm.logpdf(data).sum() + np.log(4)
+    assert_right(post.expect(data), np.array([0, 0, *data[2:]]), np.array([1, 1, 0.01, 0.01, 0.01]), evidence)
+
+
 def test_a_sharp_posterior_of_an_ode():
     """Logistic growth. The product solves nothing here, so its closed form serves both sides; it is checked first."""
     times = np.linspace(0.5, 3, 6)

@@ -76,6 +76,11 @@ def test_reciprocals(start, decades, sign, tol):
     assert_bounded(relu.reciprocal(x.min(), x.max(), tol), x, 1 / x, tol)
 
 
+def test_the_reciprocal_at_the_edge_of_float64():
+    x = np.logspace(-3.6, 2, 5000)[:, None]
+    assert_bounded(relu.reciprocal(x.min(), x.max(), 1e-10), x, 1 / x, 1e-10)
+
+
 @pytest.mark.parametrize("tol", TOLERANCES)
 @pytest.mark.parametrize("dimension", [1, 2])
 def test_entire_functions(dimension, tol):

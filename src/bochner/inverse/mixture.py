@@ -7,7 +7,7 @@ import numpy as np
 from bochner.arrays import Array, squares
 from bochner.inverse.cloud import effective
 
-MOST_SPLITS = 3
+MOST_SPLITS = 4
 
 
 @dataclass(frozen=True)
@@ -76,15 +76,19 @@ def _split(points: Array, weights: Array, depth: int) -> list[Component]:
     """
     whole, dimension = Component.of(points, weights), points.shape[1]
     shares = weights / weights.sum()
-    if not depth or effective(shares) < 60 + 12 * dimension or not len(whole.sizes):
+    if not depth or effective(shares) < 60 + 12 * dimension:
         return [whole]
-    white, early = (points - whole.mean) @ whole.axes / whole.sizes, np.cumsum(shares) < 0.5
+    energy, axes = np.linalg.eigh(((points - whole.mean).T * shares) @ (points - whole.mean))
+    white, early = (points - whole.mean) @ axes / np.sqrt(np.maximum(energy, 1e-24)), np.cumsum(shares) < 0.5
 
     def explained(*sides: Array) -> Array:
         return Mixture([Component.of(points[s & early], weights[s & early]) for s in sides]).log_densities(points)
 
     # Modes lie along the direction of least kurtosis, and a curved ridge along its longest.
     flattest = np.linalg.eigh((white.T * (shares * squares(white))) @ white)[1][:, 0]
+    for _ in range(8):  # the fixed-point iteration of independent component analysis
+        flattest = (shares * (white @ flattest) ** 3) @ white - 3 * flattest
+        flattest /= np.linalg.norm(flattest)
     best, sides = shares[~early] @ explained(early)[~early, 0] + 0.03, None
     for side in (white @ flattest > 0, white[:, -1] > 0):
         for _ in range(4):

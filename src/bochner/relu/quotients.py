@@ -10,6 +10,9 @@ from bochner.relu.calculus import Network, cube
 from bochner.relu.layers import beside, carry, copies, in_turn, linear
 from bochner.relu.polynomials import TensorBasis, expansion
 
+# The least error of 1/x, as a share of its largest value, that round-off leaves room for.
+FINEST = 2e-14
+
 
 def reciprocal(low: float, high: float, tol: float) -> Network:
     """1/x on [low, high].
@@ -23,8 +26,8 @@ def reciprocal(low: float, high: float, tol: float) -> Network:
     if low <= 0 <= high:
         raise InputError(f"The interval [{low:g}, {high:g}] holds 0, where 1/x has no bound.")
     sign, (near, far) = np.sign(low), sorted([abs(low), abs(high)])
-    if tol * near < 1e-13:
-        raise InputError(f"A tolerance of {tol:g} cannot be met in float64: round-off allows {1e-13 / near:.1e} here.")
+    if tol * near < FINEST:
+        raise InputError(f"A tolerance of {tol:g} cannot be met in float64: round-off allows {FINEST / near:.1e} here.")
     ratio, each = min(2.0, far / near), min(tol * near / 2, 0.1)
     starts = near * 2.0 ** np.arange(max(1, np.ceil(np.log2(far) - np.log2(near))))
     # With x = a(1 + (ρ − 1)(t + 1)/2), a/x = (1 + 2Σₖ(−q)ᵏTₖ(t))/√ρ.

@@ -189,7 +189,8 @@ def layered(notebook: Notebook) -> Result:
         f"{size.trials} of the paper's 10 trials at {', '.join(map(str, counts))} runs, with 5×50 networks trained "
         f"for at "
         f"most {size.epochs:,} of its 50,000 epochs. SCS is the LASSO of order 6 with our default penalty. The sparse "
-        "grid has 1,861 points, and weights whose sizes add to 190."
+        "grid has 1,861 points, and weights whose sizes add to 190, so its sum of squared errors can cancel to "
+        "almost nothing."
     )
     return Result(
         "Figure 3: a layered coefficient in 30 inputs", setting, findings, {"fits": rows}, {"figure3": figure}
