@@ -1,6 +1,5 @@
 import json
 import os
-import resource
 import shutil
 import signal
 import sqlite3
@@ -87,7 +86,7 @@ def test_names_and_paths_are_never_shell_code():
 
 
 def test_failures_keep_their_cause_and_can_be_retried():
-    faults = "1) echo no licence >&2; exit 3;; 2) echo 1 nan; exit;; 3) exit;;"
+    faults = "1) echo no licence >&2; exit 3;; 2) echo 1 nan; exit 0;; 3) exit 0;;"
     script = f"test -e {{here}}/mended || case {{run}} in {faults} esac; echo 1"
     with pytest.warns(bochner.Warning, match="3 runs failed"):
         causes = [failure.cause for failure in bochner.run(script, BOX, 5).failed]
@@ -195,10 +194,8 @@ def test_a_campaign_stopped_after_7_of_20_runs_only_the_rest(how, command):
 def test_a_full_disk_loses_nothing():
     code = "import bochner, numpy; bochner.run(lambda y: numpy.full(2000, y[0]), [(0, 1)], 30, workers=1)"
 
-    def limited():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
-
-    first = subprocess.run([sys.executable, "-c", code], preexec_fn=limited, capture_output=True, text=True)
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000)); "
+    first = subprocess.run([sys.executable, "-c", limit + code], capture_output=True, text=True)
     kept = bochner.read_runs("runs")
     assert "are safe" in first.stderr and 3 < len(kept.values) < 30 and not kept.failed
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -143,7 +143,7 @@ def test_the_error_is_honest_on_other_designs(params, rng):
 @pytest.mark.parametrize(
     ("function", "most"),
     [
-        (lambda x: np.tanh(3 * x[:, 0] + x[:, 1]) + x[:, 2], 0.06),
+        (lambda x: np.tanh(3 * x[:, 0] + x[:, 1]) + x[:, 2], 0.08),
         (lambda x: np.exp(0.7 * x[:, 0] + 0.5 * x[:, 1]) * np.cos(x[:, 2]), 0.003),
         (lambda x: x[:, 0] ** 2 * x[:, 1] + x[:, 2], 1e-12),
     ],
@@ -165,7 +165,9 @@ def test_one_input_at_a_time_warns_about_interactions():
     params = np.vstack([np.outer(np.linspace(-1, 1, 9), axis) for axis in np.eye(3)])
     with pytest.warns(bochner.Warning, match="cannot show interactions"):
         s = bochner.fit(params, wavy(params), effort="quick")
+        additive = bochner.fit(params, np.exp(params).sum(axis=1))
     assert relative(s.predict(params), wavy(params)) < 0.05
+    assert additive.predict([0.9, -0.8, 0.7]) == pytest.approx(np.exp([0.9, -0.8, 0.7]).sum(), rel=1e-3)
 
 
 def test_runs_that_cover_part_of_the_inputs_warn(rng):

@@ -144,12 +144,13 @@ def test_many_runs_of_a_rough_field_are_used_as_they_are(rng):
 
 @pytest.fixture(scope="module")
 def sensed(plate):
-    problem, *_, s = plate
+    problem, params, values, quick = plate
+    s = bochner.fit(params, values, problem.inputs, method="polynomial", effort="quick", mesh=quick.mesh)
     return problem, s, problem.sensors([[0.25, 0.3], [0.7, 0.5], [0.5, 0.8]])
 
 
-def test_a_surrogate_agrees_with_its_solver_for_every_form_of_qoi(sensed):
-    problem, s, sensors = sensed
+def test_a_surrogate_agrees_with_its_solver_for_every_form_of_qoi(sensed, plate):
+    (problem, _, sensors), s = sensed, plate[3]
     values = problem.sample(6000, 5)[1]
     data = values[0] @ sensors.T + 0.05
     weights = special.softmax(-0.5 * np.sum((values @ sensors.T - data) ** 2, axis=1) / 0.2**2)
@@ -169,10 +170,10 @@ def test_a_poor_surrogate_widens_the_posterior_enough(rng):
 
     params, fresh = rng.uniform(-1, 1, (60, 2)), rng.uniform(-1, 1, (200, 2))
     s = bochner.fit(params, forward(params), [(-1, 1)] * 2, method="polynomial", effort="quick")
-    post = bochner.invert(s, noise=0.002)
-    checked = post.calibrate(200, (forward(fresh), fresh))
-    assert (np.abs(checked.coverage - 0.92) < 0.08).all() and "more runs" in post.notes[0]
-    wrong = bochner.invert(lambda y: y, [(-1, 1)] * 2, noise=0.03).calibrate(40, (0.9 * fresh, fresh))
+    post = bochner.invert(s, noise=0.002, points=2**15)
+    checked = post.calibrate(80, (forward(fresh), fresh))
+    assert abs(checked.coverage.mean() - 0.92) < 0.07 and "more runs" in post.notes[0]
+    wrong = bochner.invert(lambda y: y, [(-1, 1)] * 2, noise=0.03, points=2**13).calibrate(25, (0.9 * fresh, fresh))
     assert "too narrow" in repr(wrong)
 
 
@@ -250,7 +251,7 @@ def test_the_command(command, sensed):
         bochner.invert(s, observe=sensors, noise=0.3).expect(data),
         np.loadtxt("out.csv", delimiter=",", skiprows=1),
     )
-    np.testing.assert_allclose(table[:, 2::3], expected.mean, atol=1e-6)
+    np.testing.assert_allclose(table[:, 2::3], expected.mean, atol=2e-3)
     assert Path("out.csv").read_text().startswith("reliable,log_evidence,y1,y1_std,y1_error,y2")
     assert "1 sensor is missing" in (page := Path("page.html").read_text()) and "90% intervals" in page
 

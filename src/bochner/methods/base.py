@@ -78,6 +78,11 @@ class Runs:
         return designs.levels(self.points)
 
     @cached_property
+    def additive(self) -> bool:
+        """Whether the runs vary one input at a time. Any interaction in a model would then be invented."""
+        return designs.is_one_at_a_time(self.points)
+
+    @cached_property
     def repeated(self) -> list[Array]:
         """The groups of more than one row that must be left out together."""
         places, counts = np.unique(self.position, return_counts=True)

@@ -35,6 +35,7 @@ def choose(reduced: Reduced, unexplored: Inputs | None, method: str, transforms:
     runs, basis = reduced.runs, reduced.basis
     if reduced.constant:
         return Chosen(reduced, 0, Affine(np.zeros((runs.points.shape[1], 0))), 0 * runs.targets)
+    method = "polynomial" if method == "auto" and runs.additive else method
     search = Search(runs, tuple(METHODS) if method == "auto" else (method,))
     # The members run side by side, which suits matrices of this size better than threads inside each product.
     with threadpool_limits(1):

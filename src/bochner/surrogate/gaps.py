@@ -12,7 +12,6 @@ import numpy as np
 from bochner.arrays import Array, rms, squares
 from bochner.methods.base import EFFORTS, Runs
 from bochner.methods.maps import Map
-from bochner.spaces import designs
 from bochner.spaces.inputs import Inputs
 from bochner.surrogate.checks import FEWEST_RUNS
 from bochner.surrogate.search import Entry
@@ -40,7 +39,7 @@ class Gaps:
         runs = runs.select(np.unique(runs.position, return_index=True)[1][:SPLINE_ROWS])
         effects = squares((runs.points - runs.points.mean(axis=0)).T @ runs.targets)
         graded = [j for j in np.argsort(-effects) if 2 < runs.levels[j] < np.inf][:MOST_TESTED]
-        if not graded or designs.is_one_at_a_time(runs.points):
+        if not graded or runs.additive:
             return Gaps(runs, (), probes, np.zeros((PROBES, runs.targets.shape[1])), np.inf)
         square = 0.0
         for j in graded:
@@ -66,14 +65,18 @@ class Gaps:
         if not self.graded:
             return doubt
         doubt, square = max(doubt, rms(self.spline[:, : predicted.shape[1]] - predicted)), 0.0
+        rank, distances = predicted.shape[1], []
         for j in self.graded:
             out = self.runs.points[:, j] == np.unique(self.runs.points[:, j])[int(self.runs.levels[j]) // 2]
             rest, tested = replace(self.runs.select(~out), effort=EFFORTS["quick"]), self.runs.select(out)
             found = refit(rest) if len(rest) >= FEWEST_RUNS and np.ptp(rest.points, axis=0).all() else []
-            square += min((rms(e.fitted.map(tested.points) - tested.targets) for e in found), default=np.inf) ** 2
+            missed = [rms(entry.fitted.map(tested.points) - tested.targets) for entry in found]
+            square += min(missed, default=np.inf) ** 2
             if np.sqrt(square) > CONVINCING * doubt:
                 return doubt
-        return float(np.sqrt(square))
+            # The model that passed may be of another kind than the blend, which is then only as good as it is near.
+            distances.append(rms(found[int(np.argmin(missed))].fitted.map(self.probes)[:, :rank] - predicted))
+        return max(float(np.sqrt(square)), min(distances))
 
 
 def _spline(runs: Runs, points: Array) -> Array:

@@ -171,7 +171,8 @@ def _neighbours(prior: Prior, runs: Runs, count: int) -> tuple[list[Term], Array
     order = np.argsort(-promise, axis=None)[: 8 * count]
     for k, j, step in zip(*(part.tolist() for part in np.unravel_index(order, promise.shape)), strict=True):
         term = raised(prior.terms[k], j, step + 1)
-        if term not in present and dict(term)[j] <= min(HIGHEST_DEGREE, runs.levels[j] - 1):
+        allowed = dict(term)[j] <= min(HIGHEST_DEGREE, runs.levels[j] - 1) and not (len(term) > 1 and runs.additive)
+        if allowed and term not in present:
             found[term] = found.get(term, 0.0) + promise[k, j, step]
             if len(found) >= count:
                 break
