@@ -136,15 +136,14 @@ def solve():
 
 
 def imports():
-    def seconds(module):
-        code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    def seconds(statement):
+        code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
         return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout)
 
-    line(
-        "`import bochner`",
-        *np.median([[seconds("bochner"), seconds("scipy.linalg")] for _ in range(15)], axis=0),
-        "`import scipy.linalg`",
-    )
+    statements = ["import scipy.linalg", "import bochner", "from bochner import fit"]
+    theirs, *ours = np.median([list(map(seconds, statements)) for _ in range(9)], axis=0)
+    for statement, own in zip(statements[1:], ours, strict=True):
+        line(f"`{statement}`", own, theirs, "`import scipy.linalg`")
 
 
 def statistics():

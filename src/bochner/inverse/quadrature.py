@@ -135,7 +135,7 @@ class Weighing:
             best = np.minimum(least, weights.min(axis=1))
             fade, least = np.exp(best - least), best
             np.subtract(least[:, None].astype(weights.dtype), weights, out=weights)
-            np.exp(np.maximum(weights, -40, out=weights), out=weights)  # subnormal numbers are slow
+            np.exp(np.clip(weights, -40, 0, out=weights), out=weights)  # subnormals are slow, and so is np.maximum
             square = fade**2 * square + np.vecdot(weights, weights)
             sums = fade[:, None] * sums + weights @ powers[points, : sums.shape[1]]
             if vectors is not None:

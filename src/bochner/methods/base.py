@@ -36,7 +36,7 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(300, 20, 400, 400, 1, 1000, 0),
+    "quick": Effort(240, 20, 400, 400, 1, 1000, 0),
     "normal": Effort(700, 60, 700, 1400, 4, 3000, 1),
     "thorough": Effort(1500, 120, 3000, 2000, 10, 5000, 2),
 }

@@ -58,7 +58,7 @@ class Network:
         for part in blocks(len(rows), 1, max(16, 100_000 // widest)):
             values = rows[part].T
             for depth, (weights, shift) in enumerate(self.layers):
-                values = weights @ (np.maximum(values, 0, out=values) if depth else values)
+                values = weights @ (np.clip(values, 0, np.inf, out=values) if depth else values)
                 values += shift[:, None]
             result[part] = values.T
         return result
