@@ -144,6 +144,20 @@ def test_a_callers_process_pool_takes_a_lambda_and_stays_open():
         assert executor.submit(abs, -1).result() == 1 and (runs.values == runs.params.sum(axis=1)).all()
 
 
+def test_runs_that_an_executor_cancels_stay_pending():
+    executor = ThreadPoolExecutor(1)
+
+    def simulator(y):
+        time.sleep(0.5)
+        executor.shutdown(wait=False, cancel_futures=True)
+        return y
+
+    with pytest.raises(OSError, match="Run it again"):
+        bochner.run(simulator, BOX, 5, executor=executor)
+    runs = bochner.read_runs("runs")
+    assert (len(runs.values), len(runs.failed), runs.pending) == (1, 0, 4)
+
+
 def test_a_dask_cluster_that_loses_a_worker(tmp_path):
     from distributed import Client, LocalCluster
 

@@ -52,7 +52,7 @@ def learn(
         raise InputError(f"max_runs must be at least {FEWEST_RUNS}.")
     check_effort(effort)
     with progress.showing("Learning"), campaign(simulator, inputs, store, executor, workers, timeout, reuse) as going:
-        kept, history = going.store, []
+        kept, history, retry = going.store, [], retry or going.mended
         design = kept.facts.get("design", "sobol"), kept.facts.get("seed", seed)
         plan(kept, *design, min(max_runs, FIRST_RUNS + min(len(kept.inputs), 64)) - kept.count())
         while True:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -59,7 +59,7 @@ def run(
     n = checked_count(n, "n", MOST_RUNS)
     with campaign(simulator, inputs, store, executor, workers, timeout, reuse) as going:
         plan(going.store, design, seed, n - going.store.count())
-        return going.finish(n, retry)
+        return going.finish(n, retry or going.mended)
 
 
 def checked_inputs(inputs: Any) -> Inputs:
@@ -95,7 +95,7 @@ class Campaign:
     def finish(self, last: int | None, retry: bool) -> RunSet:
         """Run whatever is pending up to the run `last`, and give the runs up to there."""
         with progress.showing("Running"):
-            self._work(self.store.pending(last, retry or self.mended))
+            self._work(self.store.pending(last, retry))
         runs = self.store.runs(last)
         if runs.failed:
             first = runs.failed[0]
@@ -124,13 +124,12 @@ class Campaign:
                 try:
                     outcome, seconds = future.result()
                 except Exception as error:
-                    if isinstance(error, OSError) or (isinstance(error, BrokenExecutor) and self.at_once == QUEUED):
+                    shared = isinstance(error, BrokenExecutor) and self.at_once == QUEUED
+                    if shared or isinstance(error, OSError | CancelledError):
                         broken = error  # not this run's fault. Those under way are still collected
                         continue
-                    outcome, seconds = (
-                        f"its worker died: {type(error).__name__}: {' '.join(str(error).split())[:400]}",
-                        None,
-                    )
+                    detail = " ".join(str(error).split())[:400]
+                    outcome, seconds = f"its worker died: {type(error).__name__}: {detail}", None
                 cause = self.store.record(number, outcome, seconds)
                 done, failed, proven = done + 1, failed + (cause is not None), proven or cause is None
                 left = (time.monotonic() - started) / done * (len(pending) - done)
@@ -139,7 +138,9 @@ class Campaign:
             for future in going:
                 future.cancel()
         if broken is not None:
-            raise OSError(f"The campaign stopped: {broken} Finished runs are kept. Run it again to go on.") from broken
+            raise OSError(
+                f"The campaign stopped ({broken!r}). Finished runs are kept. Run it again to go on."
+            ) from broken
 
 
 @contextmanager

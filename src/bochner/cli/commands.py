@@ -112,7 +112,7 @@ def stats(
     mesh: MeshFile = None,
     as_json: Json = False,
 ) -> None:
-    """Print Sobol indices, and write the mean, spread, quantiles and pointwise indices with their error bars.
+    """Give moments, quantiles and Sobol indices, with error bars.
 
     \b
     Example:
@@ -154,7 +154,7 @@ def report(
     title: Annotated[str | None, Option(help="The page's heading.")] = None,
     mesh: MeshFile = None,
 ) -> None:
-    """Write one self-contained page: accuracy, mean and spread, and sensitivities.
+    """Write one page on accuracy, spread and sensitivities.
 
     \b
     Example:

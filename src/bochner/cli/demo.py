@@ -23,7 +23,7 @@ def demo(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Solve a diffusion problem with 30 uncertain inputs, fit it, and check the fit on new solves.
+    """Solve, fit and check a diffusion problem with 30 inputs.
 
     \b
     Example:
