@@ -218,6 +218,15 @@ def test_a_full_disk_loses_nothing():
     assert np.isnan(runs.seconds[len(kept.values) - 1])  # the run that did not fit was recovered, not repeated
 
 
+def test_a_result_that_was_cut_short_is_run_again(threads):
+    bochner.write_design("design.csv", BOX, 2)
+    for run, missing in [(1, 0), (2, 4)]:
+        Path(f"runs/run-{run:06d}").mkdir()
+        np.save(path := Path(f"runs/run-{run:06d}/.finished.npy"), [7.0, 7.0])
+        os.truncate(path, path.stat().st_size - missing)
+    assert bochner.run(np.zeros_like, BOX, 2, executor=threads).values.tolist() == [[7, 7], [0, 0]]
+
+
 def test_a_store_refuses_what_would_mix_runs(threads):
     def run(simulator=np.sum, inputs=BOX, **options):
         return bochner.run(simulator, inputs, 4, executor=threads, **options)

@@ -15,8 +15,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from bochner.arrays import Array, real_array
-from bochner.files.atomic import replacing
-from bochner.files.store import FINISHED, RECORDED
+from bochner.files.store import RECORDED, leave_result, left_result
 
 LOG, LOCK = "log.txt", ".lock"
 # Seconds between asking a run to end and killing it.
@@ -115,8 +114,8 @@ def attempt(
             return f"an earlier attempt is still going after the time-out of {timeout:g} s", None
         if (folder / RECORDED).exists():
             return "it is in the store already", None
-        if (folder / FINISHED).is_file():
-            return np.load(folder / FINISHED), None
+        if (values := left_result(folder)) is not None:
+            return values, None
         started: Any = None
         try:
             if (result := simulator.left_behind(folder)) is None:
@@ -130,8 +129,8 @@ def attempt(
                 log.write(f"{cause}\n" if isinstance(error, RunFailed) else traceback.format_exc())
             return cause[:1_000], started and time.perf_counter() - started
         # On a full disk the field still goes back to the campaign, which may have room for it.
-        with suppress(OSError), replacing(folder / FINISHED) as scratch:
-            np.save(scratch, values)
+        with suppress(OSError):
+            leave_result(folder, values)
         return values, started and time.perf_counter() - started
 
 

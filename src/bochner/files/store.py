@@ -67,6 +67,21 @@ class RunSet:
         return "\n".join(lines + [f"  run {failure.id}: {failure.cause}" for failure in self.failed[:5]])
 
 
+def leave_result(folder: Path, values: Array) -> None:
+    """Written in place, since a kill before the rename of an atomic write would cost the run."""
+    with (folder / FINISHED).open("wb") as file:
+        np.save(file, values)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def left_result(folder: Path) -> Any:
+    """None unless `leave_result` wrote all of it, which the header's shape shows."""
+    with suppress(FileNotFoundError, EOFError, ValueError):
+        return np.load(folder / FINISHED)
+    return None
+
+
 def is_store(path: PathLike) -> bool:
     return (Path(path) / DATABASE).is_file()
 
@@ -120,10 +135,8 @@ class Store:
     def unrecorded(self) -> dict[int, Array]:
         """Results that workers have left in their folders, and that the database lacks."""
         present = set(os.listdir(self.path))  # noqa: PTH208
-        files = {
-            run: self.folder(run) / FINISHED for run in self.pending(failed=True) if self.folder(run).name in present
-        }
-        return {run: np.load(file) for run, file in files.items() if file.is_file()}
+        begun = (run for run in self.pending(failed=True) if self.folder(run).name in present)
+        return {run: values for run in begun if (values := left_result(self.folder(run))) is not None}
 
     def runs(self, last: int | None = None) -> RunSet:
         loose, shape = self.unrecorded(), self.facts.get("shape")
