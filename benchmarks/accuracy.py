@@ -36,10 +36,10 @@ def ours(case, seed):
         "observed": case.error(predicted, noisy=True),
         "estimate": s.error,
         "interval": s.error_interval,
-        "worst_share": s.validation.worst_share,
+        "worst_share": s.model.parts[0].validation.worst_share,
         "band": ((low <= observed) & (observed <= high))[:, np.ptp(observed, axis=0) > 0].mean(),
         "seconds": seconds,
-        "model": max(s.candidates, key=lambda candidate: candidate.weight).method,
+        "model": max(s.report.candidates, key=lambda candidate: candidate.weight).method,
     }
 
 

@@ -18,8 +18,8 @@ import suite
 from timing import timed
 
 import bochner
-from bochner.campaign.running import plan
-from bochner.files.store import writing
+from bochner.campaign.designs import plan
+from bochner.data.store import writing
 
 # The best peer's error in accuracy.py or in its own tuning, whichever is lower, and the runs that it had.
 PEERS = {"layered30": (1.7e-2, 675), "checker9": (6.1e-3, 400), "decay100": (2.5e-4, 500)}

@@ -30,7 +30,9 @@ def report(name, params, values, test, truth, remark="", nodes=slice(None)):
     peak = tracemalloc.get_traced_memory()[1]
     error = np.linalg.norm(s.predict(test)[:, nodes] - truth) / np.linalg.norm(truth)
     if peak:
-        remark += f"peak {peak / 1e9:.2f} GB, of which the kept basis is {s.basis.vectors.nbytes / 1e9:.2f}"
+        remark += (
+            f"peak {peak / 1e9:.2f} GB, of which the kept basis is {s.model.parts[0].basis.vectors.nbytes / 1e9:.2f}"
+        )
     print(f"| {name} | {seconds:.1f} s | {error:.1e} | {s.error:.1e} | {remark} |", flush=True)
 
 

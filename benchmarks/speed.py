@@ -18,10 +18,10 @@ from skfem.helpers import dot, grad
 from timing import timed
 
 import bochner
-from bochner.files.tables import read_table
-from bochner.methods.polynomial.basis import Polynomials
+from bochner.data.readers.tables import read_table
+from bochner.maps.polynomials import Polynomials
 from bochner.spaces.indices import hyperbolic_cross
-from bochner.spaces.reduction import reduce
+from bochner.spaces.outputs.reduction import reduce
 
 
 def line(job, ours, theirs, peer, remark=""):
@@ -68,7 +68,7 @@ def lasso():
         targets = fields @ back.T
         # Its objective is half of ours, and it stops at a gap of tol·‖targets‖² in units of m times that.
         objective = np.sum((mine - fields) ** 2) / count
-        objective += penalty * np.linalg.norm(s.map.steps[1].matrix @ s.basis.vectors @ root, axis=1).sum()
+        objective += penalty * np.linalg.norm(s.model.changes(s.model.map.steps[1].matrix) @ root, axis=1).sum()
         tol = 1e-6 * count * objective / 2 / np.sum(targets**2)
         peer = MultiTaskLasso(penalty / 2, fit_intercept=False, tol=tol, max_iter=100_000)
         theirs, _ = timed(lambda: peer.fit(design, targets))  # noqa: B023
@@ -210,7 +210,7 @@ def theorem5():
     fitted(case, method=bochner.ReluLasso(order=6))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    remark = f"errors {error:.4e} and {exact:.4e}; {peak / 1e9:.2f} GB; {s.candidates[0].label}"
+    remark = f"errors {error:.4e} and {exact:.4e}; {peak / 1e9:.2f} GB; {s.report.candidates[0].label}"
     line("Theorem 5's network", ours, theirs, "our `SquareRootLasso`", remark)
 
 

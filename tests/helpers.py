@@ -1,6 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 
 import bochner
+
+FORMATS = Path(__file__).parent / "formats"
 
 
 def relative(predicted, truth, gram=None):
@@ -27,3 +31,10 @@ def bump(x):
     """A smooth field of 30 values."""
     nodes = np.linspace(0, 1, 30)
     return np.exp(x[:, :1] * np.sin(3 * nodes)) + np.cos(x[:, 1:2] + x[:, :1] * nodes)
+
+
+def evaluated(net, x):
+    values = np.asarray(x, dtype=float).T
+    for weights, shift in net.layers[:-1]:
+        values = np.maximum(weights @ values + shift[:, None], 0)
+    return (net.layers[-1][0] @ values + net.layers[-1][1][:, None]).T

@@ -1,6 +1,7 @@
 """Array types, conversion of what users pass, and blocking."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -43,3 +44,8 @@ def squares(rows: Array) -> Array:
 def rms(rows: Array) -> float:
     """The root mean square of the rows' norms: the empirical Bochner norm of V-orthonormal coordinates."""
     return float(np.sqrt(squares(rows).mean()))
+
+
+def consecutive(lengths: Iterable[int]) -> list[slice]:
+    """Slices of these lengths that follow each other from 0."""
+    return [slice(start, stop) for start, stop in pairwise(accumulate(lengths, initial=0))]

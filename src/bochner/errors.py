@@ -49,3 +49,8 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     """The first few items of a list, for a message."""
     words = [str(item) for item in items]
     return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """The count and the noun, which is in the plural unless the count is 1."""
+    return f"1 {noun}" if count == 1 else f"{count} {plural or noun + 's'}"

@@ -1,20 +1,23 @@
-"""The closed list of record types that a model file may hold."""
+"""Frozen dataclasses that can be saved in a container."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar, dataclass_transform
+from typing import Any, TypeVar, dataclass_transform
 
 T = TypeVar("T")
-
-RECORDS: dict[str, type] = {}
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
 def record(tag: str) -> Callable[[type[T]], type[T]]:
     """Make a frozen dataclass that is saved under `tag`. The tag and the field names are part of the file format."""
 
-    def register(cls: type[T]) -> type[T]:
-        RECORDS[tag] = dataclass(frozen=True, eq=False)(cls)
-        return cls
+    def decorate(cls: type[T]) -> type[T]:
+        cls.TAG = tag  # type: ignore[attr-defined]
+        return dataclass(frozen=True, eq=False)(cls)
 
-    return register
+    return decorate
+
+
+def by_tag(*classes: Any) -> dict[str, Callable[..., Any]]:
+    """The table that `container.read` takes."""
+    return {cls.TAG: cls for cls in classes}

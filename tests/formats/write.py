@@ -12,18 +12,19 @@ import numpy as np
 from scipy import stats
 
 import bochner
-from bochner.campaign.running import plan
-from bochner.files.container import FORMAT_VERSION
-from bochner.files.store import writing
+from bochner.campaign.designs import plan
+from bochner.container import FORMAT_VERSION
+from bochner.data.store import writing
+from bochner.fitting.transforms.logarithm import logarithm
+from bochner.maps.elementary import Sum
+from bochner.maps.warp import Warp
 from bochner.methods.base import EFFORTS
+from bochner.methods.interface import View
 from bochner.methods.kernel.covariances import Features, Product
 from bochner.methods.kernel.regression import fit_kernel
-from bochner.methods.maps import Sum
 from bochner.methods.rational import symmetric
 from bochner.methods.rational.affine import fit_affine_system
 from bochner.methods.rational.regression import fit_rational
-from bochner.methods.warp import Warp
-from bochner.surrogate.views import View, logarithm
 
 FOLDER = Path(__file__).parent / str(FORMAT_VERSION)
 INPUTS = bochner.Inputs({"a": (-1, 1), "b": stats.beta(2, 3)})

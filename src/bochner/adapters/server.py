@@ -5,15 +5,18 @@ library's.
 """
 
 import json
+from functools import cached_property
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import numpy as np
 
-from bochner.arrays import Array
-from bochner.errors import InputError, checked_count
-from bochner.inverse.datamap import DataMap
-from bochner.surrogate.model import Surrogate
+from bochner.arrays import Array, consecutive
+from bochner.errors import InputError, checked_count, listing
+from bochner.inverse.amortized.datamap import DataMap
+from bochner.spaces.inputs.discrete import Choice
+from bochner.spaces.inputs.joint import Inputs
+from bochner.surrogate.surrogate import Surrogate
 
 # A request may hold this many bytes, and BYTES_A_NUMBER more for each input and output of the model.
 SMALL_REQUEST, BYTES_A_NUMBER = 65_536, 32
@@ -27,42 +30,101 @@ class Refusal(Exception):
 
 
 class Server(ThreadingHTTPServer):
-    """Listens from the moment that it is made, and answers during `serve_forever()`. Port 0 takes a free one."""
+    """A model as a UM-Bridge server. It listens from the moment that it is made, and answers during `serve_forever()`.
+
+    A dict of quantities gives one output vector for each, and each is also served as a model under its own name.
+    `GET /Names` gives the names, units and categories.
+
+    Parameters
+    ----------
+    model : Surrogate or DataMap
+    host : str
+        There is no authentication, so any other address lets whoever can reach it use the model.
+    port : int
+        0 takes a free one.
+    name : str
+        The model's name for clients.
+
+    Examples
+    --------
+    >>> with bochner.Server(s, port=0) as server:
+    ...     server.url.startswith("http://127.0.0.1:")
+    True
+    """
 
     request_queue_size = 128
 
-    def __init__(self, model: Any, host: str = "127.0.0.1", port: int = 4242, name: str = "forward") -> None:
-        if isinstance(model, Surrogate):
-            self.sizes = len(model.inputs), len(model.basis.offset)
-        elif isinstance(model, DataMap):
-            self.sizes = model.examples.shape[1], len(model.names)
-        else:
+    def __init__(
+        self, model: Surrogate[Any] | DataMap, host: str = "127.0.0.1", port: int = 4242, name: str = "forward"
+    ) -> None:
+        if not isinstance(model, Surrogate | DataMap):
             raise InputError(f"Only a surrogate or a data-to-QoI map can be served, not {model!r}.")
-        self.model, self.name = model, name
+        self.model, self.models = model, {name: model}
+        if isinstance(model, Surrogate) and model.outputs.as_dict:
+            self.models |= {own: model[own] for own in model.outputs.names if own != name}
         super().__init__((host, checked_count(port, "port", 65_535, least=0)), Handler)
 
     @property
     def url(self) -> str:
         return "http://{}:{}".format(*self.server_address[:2])
 
+    @property
+    def names(self) -> dict[str, Any]:
+        model = self.model
+        return (
+            model.model.names() if isinstance(model, Surrogate) else {"inputs": model.sensors, "outputs": model.names}
+        )
+
+    @cached_property
+    def longest_request(self) -> int:
+        inputs, outputs = _sizes(self.model)
+        return SMALL_REQUEST + BYTES_A_NUMBER * (inputs + sum(outputs))
+
     def answer(self, route: str, request: Any) -> dict[str, Any]:
-        if not isinstance(request, dict) or request.get("name") != self.name:
-            raise Refusal("ModelNotFound", f"The one model here is {self.name!r}.")
-        (inputs, outputs), smooth = self.sizes, isinstance(self.model, Surrogate)
+        if not isinstance(request, dict) or str(request.get("name")) not in self.models:
+            raise Refusal("ModelNotFound", f"The models here are {listing(self.models, 30)}.")
+        served = self.models[request["name"]]
+        (inputs, outputs), smooth = _sizes(served), isinstance(served, Surrogate)
         if route == "/ModelInfo":
             return {"support": {"Evaluate": True, "Gradient": smooth, "ApplyJacobian": smooth, "ApplyHessian": False}}
-        if route in ("/InputSizes", "/OutputSizes"):
-            return {"inputSizes": [inputs], "outputSizes": [outputs]}
-        if route == "/Evaluate":
-            return {"output": _finite(self.model.predict(_numbers(request, "input", (1, inputs))).reshape(1, -1))}
-        if not smooth or route not in ("/Gradient", "/ApplyJacobian"):
+        if route == "/InputSizes":
+            return {"inputSizes": [inputs]}
+        if route == "/OutputSizes":
+            return {"outputSizes": outputs}
+        if route not in (("/Evaluate", "/Gradient", "/ApplyJacobian") if smooth else ("/Evaluate",)):
             raise Refusal("UnsupportedFeature", f"This model does not support {route[:40]}.")
-        if request.get("inWrt") != 0 or request.get("outWrt") != 0:
-            raise Refusal("InvalidInput", "There is one input vector and one output vector, so inWrt and outWrt are 0.")
-        slopes = self.model.slopes(_numbers(request, "input", (1, inputs)))[0]
-        if route == "/Gradient":
-            return {"output": _finite(slopes @ (self.model.basis.vectors @ _numbers(request, "sens", (outputs,))))}
-        return {"output": _finite(_numbers(request, "vec", (inputs,)) @ slopes @ self.model.basis.vectors)}
+        point, vectors = _numbers(request, "input", (1, inputs)), consecutive(outputs)
+        if isinstance(served, DataMap):
+            return {"output": _finite(served.predict(point))}
+        model, table = served.model, _table(served.inputs, point)
+        if route == "/Evaluate":
+            flat = model.at_reference(model.inputs.to_reference(table))[0]
+            return {"output": [_finite(flat[vector]) for vector in vectors]}
+        if request.get("inWrt") != 0 or request.get("outWrt") not in range(len(outputs)):
+            raise Refusal("InvalidInput", f"inWrt must be 0, and outWrt below {len(outputs)}.")
+        slopes, wanted = model.slopes(table)[0], int(request["outWrt"])
+        if route == "/ApplyJacobian":
+            return {"output": _finite(model.changes(_numbers(request, "vec", (inputs,)) @ slopes)[vectors[wanted]])}
+        weights = np.zeros((1, sum(outputs)))
+        weights[0, vectors[wanted]] = _numbers(request, "sens", (outputs[wanted],))
+        return {"output": _finite(slopes @ model.reading(weights).matrix[:, 0])}
+
+
+def _sizes(model: Surrogate[Any] | DataMap) -> tuple[int, list[int]]:
+    """Of the input vector, and of each output vector."""
+    if isinstance(model, DataMap):
+        return model.examples.shape[1], [len(model.names)]
+    outputs = model.outputs
+    return model.inputs.width, [quantity.size for quantity in outputs] if outputs.as_dict else [outputs.size]
+
+
+def _table(inputs: Inputs, point: Array) -> Array:
+    """The protocol has only numbers, so a text category comes as its position in the list."""
+    for (name, variable), columns in zip(inputs.items(), inputs.columns, strict=True):
+        if isinstance(variable, Choice) and variable.has_labels and variable.unexpected(point[:, columns]).any():
+            codes = listing((f"{k} for {label}" for k, label in enumerate(variable.labels)), 30)
+            raise Refusal("InvalidInput", f"{name} must be one of {codes}.")
+    return inputs.query(inputs.decode(point))
 
 
 def _numbers(request: dict[str, Any], key: str, shape: tuple[int, ...]) -> Array:
@@ -87,12 +149,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         if self.path == "/Info":
-            self._send(200, {"protocolVersion": 1.0, "models": [self.server.name]})
+            self._send(200, {"protocolVersion": 1.0, "models": list(self.server.models)})
+        elif self.path == "/Names":
+            self._send(200, self.server.names)
         else:
             self._send(404, Refusal("InvalidInput", "This is a UM-Bridge server. See /Info.").content)
 
     def do_POST(self) -> None:
-        length, most = self.headers.get("Content-Length", ""), SMALL_REQUEST + BYTES_A_NUMBER * sum(self.server.sizes)
+        length, most = self.headers.get("Content-Length", ""), self.server.longest_request
         try:
             if not (length.isdecimal() and len(length) < 15 and int(length) <= most):
                 self.close_connection = True

@@ -1,1 +1,1 @@
-"""Running a user's simulator: designs, resumable campaigns, and choosing the runs that help most."""
+"""Running a user's simulator: designs, executors and resumable campaigns."""

@@ -1,151 +1,117 @@
 """`run`: bring a store up to n runs, and lose none on the way."""
 
-import time
-from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import islice
+import sqlite3
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from numbers import Real
-from queue import SimpleQueue
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from bochner import progress
-from bochner.campaign.attempts import Simulator, attempt, end_programs
-from bochner.campaign.callables import Function, UMBridge, of_local_model
-from bochner.campaign.command import Command
-from bochner.campaign.designs import check_design, design_points
+from bochner.arrays import Array
+from bochner.campaign.attempts import Simulator, end_programs
+from bochner.campaign.designs import add_own_points, checked_inputs, plan_up_to
+from bochner.campaign.execution import QUEUED, Campaign
 from bochner.campaign.executors import InThisProcess, Processes
-from bochner.errors import InputError, checked_count, listing, warn
-from bochner.files.atomic import PathLike
-from bochner.files.store import RECORDED, RunSet, Store, writing
-from bochner.spaces.inputs import Inputs
-from bochner.surrogate.checks import MOST_RUNS
+from bochner.campaign.identity import Watch
+from bochner.campaign.simulators.command import Command
+from bochner.campaign.simulators.functions import Function
+from bochner.campaign.simulators.umbridge import UMBridge, of_local_model
+from bochner.data.runs import RunTable
+from bochner.data.store import writing
+from bochner.errors import InputError, checked_count, warn
+from bochner.files import PathLike
+from bochner.fitting.checks import MOST_RUNS
+from bochner.spaces.inputs.joint import Inputs, InputsLike, PointsLike
 
-# Runs handed to a caller's executor at a time. It must exceed the workers of any cluster.
-QUEUED = 10_000
-# If this many runs have failed and none has succeeded, the set-up is wrong, and the rest are not started.
-HOPELESS = 25
+DEFAULT_RUNS = 200
+# A callable on one point (d,); a `Command` or its string; a `UMBridge`, its address, or a model of the umbridge
+# package.
+SimulatorLike: TypeAlias = Callable[[Array], Any] | Command | UMBridge | str
+DesignName: TypeAlias = Literal["sobol", "lhs", "random"]
 
 
 def run(
-    simulator: Any,
-    inputs: Any,
-    n: int = 200,
+    simulator: SimulatorLike,
+    inputs: InputsLike,
+    n: int | None = None,
     store: PathLike = "runs",
     executor: Any = None,
     seed: int = 0,
     *,
-    design: str = "sobol",
+    design: DesignName = "sobol",
+    points: PointsLike | None = None,
     workers: int | None = None,
     timeout: float | None = None,
     retry: bool = False,
     reuse: bool = False,
-) -> RunSet:
-    """Run the simulator at the first `n` points of a design, keeping each result in `store` as it arrives.
+    version: str | int | None = None,
+) -> RunTable:
+    """Run a simulator at the points of a design, keeping each result in a store as it arrives.
 
-    Call it again to resume after an interruption, or with a larger `n` to add runs.
+    Call it again to resume after an interruption, or to add runs: with a larger `n`, further `points`, or inputs that
+    have been widened.
 
-    simulator: a callable on one point (d,); a `Command`, or just its string; or a UM-Bridge model, as its address,
-        a `UMBridge`, or an object of the `umbridge` package.
-    inputs: as in `fit`.
-    executor: any `concurrent.futures` executor, or a Dask client. It is never shut down. By default `workers` runs go
-        at a time on this machine, one for each core.
-    design: "sobol", "lhs" or "random".
-    timeout: the seconds after which a run is ended and counts as failed.
-    retry: run the failed ones again.
-    reuse: keep the store's runs although the simulator has changed.
+    Parameters
+    ----------
+    simulator : callable, Command, UMBridge or str
+        A callable takes one point (d,), which holds labels if an input has text categories. It returns an array, a dict
+        of arrays by quantity, or a data frame. A string is a shell command or a UM-Bridge address.
+    inputs : list, dict by name, or Inputs
+        As in `fit`.
+    n : int, optional
+        The number of runs, besides your own `points`. By default 200, or none if there are `points`.
+    store : str or path
+        The folder for the runs.
+    executor : concurrent.futures.Executor or Dask client, optional
+        It is never shut down. By default `workers` runs go at a time on this machine.
+    seed : int
+    design : {"sobol", "lhs", "random"}
+    points : array (p, d), data frame, or dict of columns, optional
+        Your own points. Those that the store has already are not run again.
+    workers : int, optional
+        By default one for each core.
+    timeout : float, optional
+        The seconds after which a run is ended and counts as failed.
+    retry : bool
+        Run the failed ones again.
+    reuse : bool
+        Keep the store's runs although the simulator has changed.
+    version : str or int, optional
+        Change it when the simulator changes in a way that no hash can see, such as an upgraded solver.
+
+    Returns
+    -------
+    RunTable
+
+    Examples
+    --------
+    >>> def simulate(y):
+    ...     material, load = y
+    ...     return {"stress": 50 * load, "mass": {"steel": 7.8, "alu": 2.7}[material]}
+    >>> runs = bochner.run(simulate, {"material": ["steel", "alu"], "load": (1, 2)}, n=8, store="beams", workers=1)
+    >>> runs.params.shape, runs.values["mass"].shape
+    ((8, 2), (8,))
     """
-    n = checked_count(n, "n", MOST_RUNS)
-    with campaign(simulator, inputs, store, executor, workers, timeout, reuse) as going:
-        plan(going.store, design, seed, n - going.store.count())
-        return going.finish(n, retry or going.mended)
-
-
-def checked_inputs(inputs: Any) -> Inputs:
-    inputs = inputs if isinstance(inputs, Inputs) else Inputs(inputs)
-    if not len(inputs.varying):
-        raise InputError("Every input is fixed, so all runs would be the same.")
-    return inputs
-
-
-def plan(store: Store, design: str, seed: int, more: int) -> None:
-    """Add `more` points of the design."""
-    check_design(design)
-    asked = {"design": design, "seed": checked_count(seed, "seed", least=0)}
-    if store.count() and (known := {name: store.facts[name] for name in asked}) != asked:
-        raise InputError(
-            "The store has the design {design!r} with seed {seed}. Keep those, or use a new store.".format(**known)
-        )
-    if more > 0:
-        store.set(**asked)
-        done = store.count("NOT chosen")
-        store.add(design_points(store.inputs, design, seed, done, done + more))
-
-
-@dataclass(frozen=True)
-class Campaign:
-    store: Store
-    simulator: Simulator
-    executor: Any
-    at_once: int
-    timeout: float | None
-    mended: bool  # whether the simulator has changed since runs that all failed
-
-    def finish(self, last: int | None, retry: bool) -> RunSet:
-        """Run whatever is pending up to the run `last`, and give the runs up to there."""
-        with progress.showing("Running"):
-            self._work(self.store.pending(last, retry))
-        runs = self.store.runs(last)
-        if runs.failed:
-            first = runs.failed[0]
-            message = f"{len(runs.failed)} runs failed. Run {first.id}, in {self.store.folder(first.id)}: {first.cause}"
-            if runs.pending:
-                raise InputError(f"No run has succeeded, so the rest were not started. {message}")
-            warn(message)
-        return runs
-
-    def _work(self, pending: dict[int, Any]) -> None:
-        waiting, arrived, started = iter(pending.items()), SimpleQueue[Future[Any]](), time.monotonic()
-        going: dict[Future[Any], int] = {}
-        done = failed = 0
-        proven, broken = "shape" in self.store.facts, None
-        try:
-            while True:
-                room = self.at_once - len(going) if broken is None and (proven or failed < HOPELESS) else 0
-                for number, point in islice(waiting, room):
-                    (self.store.folder(number) / RECORDED).unlink(missing_ok=True)
-                    task = self.simulator, number, point, self.store.folder(number), self.timeout
-                    going[future := self.executor.submit(attempt, *task)] = number
-                    future.add_done_callback(arrived.put)
-                if not going:
-                    break
-                number = going.pop(future := arrived.get())
-                try:
-                    outcome, seconds = future.result()
-                except Exception as error:
-                    shared = isinstance(error, BrokenExecutor) and self.at_once == QUEUED
-                    if shared or isinstance(error, OSError | CancelledError):
-                        broken = error  # not this run's fault. Those under way are still collected
-                        continue
-                    detail = " ".join(str(error).split())[:400]
-                    outcome, seconds = f"its worker died: {type(error).__name__}: {detail}", None
-                cause = self.store.record(number, outcome, seconds)
-                done, failed, proven = done + 1, failed + (cause is not None), proven or cause is None
-                left = (time.monotonic() - started) / done * (len(pending) - done)
-                progress.note(f"{done} of {len(pending)} done, {failed} failed, about {progress.duration(left)} left")
-        finally:
-            for future in going:
-                future.cancel()
-        if broken is not None:
-            raise OSError(
-                f"The campaign stopped ({broken!r}). Finished runs are kept. Run it again to go on."
-            ) from broken
+    count = 0 if n is None and points is not None else checked_count(DEFAULT_RUNS if n is None else n, "n", MOST_RUNS)
+    table = None if points is None else checked_inputs(inputs).table(points, "points")
+    with campaign(simulator, inputs, store, executor, workers, timeout, reuse, version) as going:
+        if table is not None:
+            add_own_points(going.store, going.simulator.as_given(table))
+        last = plan_up_to(going.store, design, seed, count) if count else None
+        return going.finish(last, retry or going.mended)
 
 
 @contextmanager
 def campaign(
-    simulator: Any, inputs: Any, path: PathLike, executor: Any, workers: int | None, timeout: Any, reuse: bool
+    simulator: SimulatorLike,
+    inputs: InputsLike,
+    path: PathLike,
+    executor: Any,
+    workers: int | None,
+    timeout: float | None,
+    reuse: bool,
+    version: str | int | None,
 ) -> Iterator[Campaign]:
     inputs = checked_inputs(inputs)
     if timeout is not None and not (isinstance(timeout, Real) and 0 < float(timeout) < 1e9):
@@ -156,31 +122,38 @@ def campaign(
     if executor is not None and not hasattr(executor, "submit"):
         raise InputError(f"executor must be a concurrent.futures executor or a Dask client, not {executor!r}.")
     prepared = _prepared(simulator, inputs)
-    own: Executor | None = None
-    at_once = QUEUED
-    if (
-        isinstance(prepared, Function)
-        and prepared.pickled is None
-        and (timeout or not isinstance(executor, ThreadPoolExecutor))
-    ):
-        if timeout:
-            raise InputError("A time-out needs a simulator that can be pickled, and this one cannot.")
-        warn("The simulator cannot be pickled, so it runs in this process, one run at a time.")
-        own, at_once = InThisProcess(), 1
-    elif executor is None:
-        # A program, a server or a callable with a time-out does its work in another process anyway.
-        inside = isinstance(prepared, Function) and timeout is None
-        own, at_once = Processes(workers) if inside else ThreadPoolExecutor(workers), workers
+    if timeout is not None and prepared.may_queue:
+        # A server may take one request at a time, so a run is given the time of all that are in flight.
+        timeout *= max(workers, getattr(executor, "_max_workers", 0))
+    own, at_once = _own_executor(prepared, executor, workers, timeout)
     with writing(path, inputs) as store:
-        mended = _check_unchanged(store, prepared.identity, reuse)
+        store.check_holds(inputs)
+        watch = Watch(store, prepared, "" if version is None else str(version))
+        mended = watch.accept(reuse)
+        store.widen(inputs)
         try:
-            yield Campaign(
-                store, prepared, own or executor, at_once, None if timeout is None else float(timeout), mended
-            )
+            yield Campaign(store, prepared, watch, own or executor, at_once, timeout, mended)
         finally:
             if own is not None:
                 end_programs(store.path)
                 own.shutdown(wait=False)
+            with suppress(OSError, sqlite3.Error):  # an error that is on its way says more
+                watch.forget_own_state()
+
+
+def _own_executor(simulator: Simulator, given: Any, workers: int, timeout: float | None) -> tuple[Executor | None, int]:
+    """The executor to use in place of the caller's, if any, and how many runs to hand over at a time."""
+    must_be_pickled = timeout or not isinstance(given, ThreadPoolExecutor)
+    if isinstance(simulator, Function) and must_be_pickled and simulator.pickled is None:
+        if timeout:
+            raise InputError("A time-out needs a simulator that can be pickled, and this one cannot.")
+        warn("The simulator cannot be pickled, so it runs in this process, one run at a time.")
+        return InThisProcess(), 1
+    if given is not None:
+        return None, QUEUED
+    # A program, a server or a callable with a time-out does its work in another process anyway.
+    in_process = isinstance(simulator, Function) and timeout is None
+    return Processes(workers) if in_process else ThreadPoolExecutor(workers), workers
 
 
 def _prepared(simulator: Any, inputs: Inputs) -> Simulator:
@@ -188,23 +161,10 @@ def _prepared(simulator: Any, inputs: Inputs) -> Simulator:
         simulator = UMBridge(simulator) if simulator.startswith(("http://", "https://")) else Command(simulator)
     if hasattr(simulator, "get_input_sizes"):
         if not hasattr(simulator, "url"):
-            return of_local_model(simulator, len(inputs))
+            return of_local_model(simulator, inputs)
         simulator = UMBridge(simulator.url, simulator.name)
     if isinstance(simulator, Command | UMBridge):
-        return simulator.prepared(inputs.names)
+        return simulator.prepared(inputs)
     if not callable(simulator):
         raise InputError(f"simulator must be a callable, a command or a UM-Bridge model, not {simulator!r}.")
     return Function(simulator)
-
-
-def _check_unchanged(store: Store, identity: dict[str, str], reuse: bool) -> bool:
-    """Whether it has changed with no successful run to invalidate."""
-    known = store.facts.get("simulator", identity)
-    changed = sorted(name for name in known | identity if known.get(name) != identity.get(name))
-    if changed and "shape" in store.facts and not reuse:
-        raise InputError(
-            f"The simulator has changed since the runs in {store.path} were made ({listing(changed)}). Use a new "
-            "store, or pass reuse=True (--reuse on the command line) if those runs still hold."
-        )
-    store.set(simulator=identity)
-    return bool(changed) and "shape" not in store.facts

@@ -8,25 +8,34 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bochner.campaign.callables import UMBridge
-from bochner.campaign.command import Command
+from bochner.campaign.simulators.command import Command
+from bochner.campaign.simulators.umbridge import UMBridge
+from bochner.data.readers.distributions import STUDY_TABLES, read_inputs, read_toml
 from bochner.errors import InputError, extra, listing
-from bochner.files.atomic import PathLike
-from bochner.files.container import existing
-from bochner.files.distributions import STUDY_TABLES, read_inputs, read_toml
-from bochner.spaces.inputs import Inputs
+from bochner.files import PathLike, existing
+from bochner.spaces.inputs.joint import Inputs
 
 NUMBER = (int, float)
 # The keys of each table, with their types. [cluster] goes to dask-jobqueue as it is.
 KEYS: dict[str, dict[str, Any]] = {
     "simulator": {
-        **dict.fromkeys(["template", "input", "output", "field", "python", "url", "name"], str),
-        **{"command": (str, list), "files": list, "config": dict, "timeout": NUMBER},
+        **dict.fromkeys(["template", "input", "python", "url", "name"], str),
+        **{"command": (str, list), "output": (str, list), "field": (str, list, dict), "axis": (str, int)},
+        **{"units": (str, dict), "files": list, "config": dict, "timeout": NUMBER, "version": (str, int, float)},
     },
-    "run": {"n": int, "design": str, "seed": int, "store": str, "workers": int, "tol": NUMBER, "gram": str},
+    "run": {
+        "n": int,
+        "design": str,
+        "seed": int,
+        "store": str,
+        "workers": int,
+        "tol": NUMBER,
+        "gram": str,
+        "points": str,
+    },
 }
 KINDS = {
-    "command": {"template", "input", "output", "field", "files"},
+    "command": {"template", "input", "output", "field", "axis", "units", "files"},
     "python": set(),
     "url": {"name", "config"},
 }
@@ -45,7 +54,9 @@ class Study:
         return self.path.parent / str(self.tables["run"].get("store", "runs"))
 
     def simulator(self) -> Any:
-        table = {key: value for key, value in self.tables["simulator"].items() if key != "timeout"}
+        table = {key: value for key, value in self.tables["simulator"].items() if key not in ("timeout", "version")}
+        if "axis" in table:
+            table["axis"] = str(table["axis"])
         if len(kinds := table.keys() & KINDS.keys()) != 1:
             raise InputError(f"{self.path}: [simulator] needs exactly one of {listing(KINDS)}.")
         if stray := table.keys() - KINDS[kind := kinds.pop()] - {kind}:

@@ -1,16 +1,16 @@
 """fit, predict, stats and report."""
 
 import sys
-from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from typer import Argument, Option
 
 import bochner
 from bochner.cli.common import (
     Effort,
+    Field,
     Json,
     MeshFile,
     Model,
@@ -18,24 +18,43 @@ from bochner.cli.common import (
     check_destination,
     check_model_destination,
     loaded,
+    save_model,
     show,
 )
+from bochner.data.readers.arrays import read_gram
+from bochner.data.readers.observations import read_observations
+from bochner.data.readers.runs import read_points
 from bochner.errors import InputError
-from bochner.files.arrays import read_gram
-from bochner.files.observations import read_observations
-from bochner.files.runs import read_points
-from bochner.surrogate import results
+from bochner.methods.registry import METHODS
+from bochner.surrogate import writing
+
+# Statistics of up to this many outputs are printed.
+MOST_PRINTED = 20
 
 
 def fit(
-    runs: Annotated[str, Argument(help="A run store, .npz or .mat with `params` and `values`, a table, or points.")],
+    runs: Annotated[
+        list[str], Argument(help="A run store or its study file, .npz or .mat, a table, or points. Several are joined.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="Where the model goes.")] = Path("model.npz"),
     outputs: Annotated[str | None, Option(metavar="COLUMNS", help="A table's outputs: names, 'u*' or 4-9.")] = None,
     params: Annotated[str | None, Option(metavar="COLUMNS", help="A table's inputs. By default, all the rest.")] = None,
     values: Annotated[
         str | None, Option(metavar="PATH", help="The fields: a file, or a folder with one a run.")
     ] = None,
-    field: Annotated[str | None, Option(metavar="NAME", help="The array or column in each file of a folder.")] = None,
+    field: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="The array or column in each result file. Repeat it for several quantities."),
+    ] = None,
+    axis: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Their column of times or positions, or 'none'. [default: by its name]"),
+    ] = None,
+    ignore: Annotated[str | None, Option(metavar="COLUMNS", help="A table's columns to leave out.")] = None,
+    unit: Annotated[
+        list[str] | None, Option(metavar="NAME=UNIT", help="A quantity's unit. Repeat it for more.")
+    ] = None,
+    exclude: Annotated[list[str] | None, Option(metavar="RUNS", help="Runs to leave out, by their ids: 7,31.")] = None,
     inputs: Annotated[Path | None, Option(metavar="FILE", help="Distributions: .toml or a SALib file.")] = None,
     gram: Annotated[str | None, Option(metavar="FILE", help="The norm's Gram matrix: .mtx, .npz or weights.")] = None,
     norm: Annotated[Literal["l2", "h1"] | None, Option(help="Build the Gram matrix from the mesh.")] = None,
@@ -43,9 +62,7 @@ def fit(
     coarse: Annotated[
         list[str] | None, Option(metavar="RUNS", help="Runs of a cheaper simulator. Repeat it, the coarsest first.")
     ] = None,
-    method: Annotated[
-        Literal["auto", "polynomial", "network", "rational", "kernel"], Option(help="The kind of model.")
-    ] = "auto",
+    method: Annotated[str, Option(help=f"The kind of model: auto, {', '.join(METHODS)}.")] = "auto",
     effort: Effort = "normal",
     seed: Seed = 0,
     drop_failed: Annotated[bool, Option("--drop-failed", help="Leave out runs with NaN or infinite values.")] = False,
@@ -57,37 +74,64 @@ def fit(
     Examples:
       bochner fit runs.npz -o model.npz
       bochner fit runs.csv --outputs 'u*' --inputs inputs.toml -o model.npz
-      bochner fit design.csv --values results/ --field temperature --norm l2
+      bochner fit design.csv --values results/ --field temperature --field velocity --norm l2
       bochner fit fine.npz --coarse coarse.npz --norm h1
     """
-    check_model_destination(output, runs, values, inputs, gram, mesh, *coarse or ())
+    check_model_destination(output, *runs, values, inputs, gram, mesh, *coarse or ())
     if gram and norm:
         raise InputError("Give --gram or --norm, not both.")
+    if values and len(runs) > 1:
+        raise InputError("--values goes with one file of points. Quote a pattern, as in --values 'runs/*/u.vtu'.")
     laws = bochner.read_inputs(inputs) if inputs else None
-    found = bochner.read_runs(runs, values, outputs=outputs, params=params, inputs=laws, field=field)
-    geometry = bochner.read_mesh(mesh) if mesh else found.mesh
-    if norm and geometry is None:
-        raise InputError(f"--norm {norm} needs a mesh. Give one with --mesh.")
-    matrix = geometry.gram(norm, found.values.shape[1:]) if norm else read_gram(gram) if gram else None
+    fields = field[0] if field and len(field) == 1 else field or None
+    read = partial(
+        bochner.read_runs, outputs=outputs, params=params, inputs=laws, field=fields, axis=axis, ignore=ignore
+    )
+    found = [read(_store_of(source), values) for source in runs]
+    geometry, matrix = bochner.read_mesh(mesh) if mesh else None, read_gram(gram) if gram else norm
     if coarse:
-        if method != "auto" or drop_failed:
-            raise InputError("--coarse does not go with --method or --drop-failed.")
-        levels = [bochner.read_runs(level, outputs=outputs, params=params, inputs=laws) for level in coarse]
-        meshes = [*(level.mesh for level in levels), geometry]
-        model = bochner.fit_fidelities([*levels, found], laws, matrix, effort, seed, meshes)
+        if method != "auto" or exclude or unit or len(found) > 1:
+            raise InputError("--coarse goes with one source of fine runs, and not with --method, --exclude or --unit.")
+        levels, meshes = [*(read(_store_of(level)) for level in coarse), found[0]], [*[None] * len(coarse), geometry]
+        model = bochner.fit_fidelities(levels, laws, matrix, effort, seed, meshes, drop_failed=drop_failed)
     else:
-        model = bochner.fit(found, None, laws, matrix, method, effort, seed, drop_failed=drop_failed, mesh=geometry)
-    model.save(output)
-    show(asdict(model.report) | {"model": str(output)}, f"{model.report}\nsaved   {output}", as_json)
+        excluded = [run.strip() for entry in exclude or () for run in entry.split(",")]
+        model = bochner.fit(
+            found,
+            None,
+            laws,
+            matrix,
+            method,
+            effort,
+            seed,
+            drop_failed=drop_failed,
+            mesh=geometry,
+            units=_units(unit),
+            exclude=excluded,
+        )
+    save_model(model, output, as_json)
+
+
+def _store_of(source: str) -> str | Path:
+    from bochner.campaign.study import read_study
+
+    return read_study(source).store if source.lower().endswith(".toml") else source
+
+
+def _units(entries: list[str] | None) -> str | dict[str, str] | None:
+    if not entries or (len(entries) == 1 and "=" not in entries[0]):
+        return entries[0] if entries else None
+    return {name: unit for name, _, unit in (entry.rpartition("=") for entry in entries)}
 
 
 def predict(
     model: Model,
     points: Annotated[str, Argument(help="A table or array with one point a row. Columns are matched by name.")],
     output: Annotated[
-        Path | None, Option("--output", "-o", help="A .csv, .npy or .vtu file, in place of printing.")
+        Path | None, Option("--output", "-o", help="A .csv, .npy, .npz, .vtu or .pvd file, in place of printing.")
     ] = None,
     mesh: MeshFile = None,
+    field: Field = None,
 ) -> None:
     """Predict the field at new points, and print it as CSV. A map from `invert --amortize` takes data.
 
@@ -95,21 +139,24 @@ def predict(
     Example:
       bochner predict model.npz points.csv -o fields.vtu
     """
-    s = _loaded(model, mesh, output, points, maps=True)
+    s = _loaded(model, mesh, field, output, points, maps=True)
     if isinstance(s, bochner.DataMap):
-        rows = read_observations(points).in_order(s.sensors)
-        figures = {"inside": s.inside(rows)}
-        return results.write_estimates(figures, s.names, {"": s.predict(rows), "_std": s.std(rows)}, output)
-    results.write_predictions(s, read_points(points, s.inputs), output or sys.stdout)  # type: ignore[arg-type]
-    return None
+        data = read_observations(points, sensors=s.sensors)
+        parts = {"": s.predict(data.rows), "_std": s.std(data.rows)}
+        writing.write_estimates({"inside": s.inside(data.rows)}, s.names, parts, data.labels, output)
+    else:
+        writing.write_predictions(s.model, read_points(points, s.inputs, s.outputs), output or sys.stdout)
 
 
 def stats(
     model: Model,
-    output: Annotated[Path | None, Option("--output", "-o", help="A .csv, .npy or .vtu file for the fields.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .csv, .npy, .npz, .vtu or .pvd file for the fields.")
+    ] = None,
     quantile: Annotated[list[float] | None, Option(help="A level. Repeat it for more. [default: 0.05, 0.95]")] = None,
     above: Annotated[list[float] | None, Option(help="A threshold, for the probability of exceeding it.")] = None,
     mesh: MeshFile = None,
+    field: Field = None,
     as_json: Json = False,
 ) -> None:
     """Give moments, quantiles and Sobol indices, with error bars.
@@ -118,34 +165,45 @@ def stats(
     Example:
       bochner stats model.npz --above 350 -o statistics.vtu
     """
-    s = _loaded(model, mesh, output)
-    few = len(s.basis.offset) <= 20
+    s = _loaded(model, mesh, field, output)
+    few = s.outputs.size <= MOST_PRINTED
     if output:
-        results.file_kind(s, output)
+        writing.file_kind(s.outputs, output)
     elif (quantile or above) and not few:
         raise InputError("Quantiles and probabilities are whole fields. Name a file for them with -o.")
-    groups = s.inputs.independent_groups()
-    fields = results.statistic_fields(s, quantile or [0.05, 0.95], above or [], bool(output)) if output or few else {}
+    fields = writing.statistic_fields(s, quantile or [0.05, 0.95], above or [], bool(output)) if output or few else {}
     figures: dict[str, Any] = {}
     lines = []
     if few:
         shown = [name for name in fields if not name.startswith(("first_", "total_"))]
-        labels = results.output_labels(s)
-        figures["outputs"] = {label: {n: np.ravel(fields[n])[k] for n in shown} for k, label in enumerate(labels)}
+        figures["outputs"] = {label: {n: fields[n][k] for n in shown} for k, label in enumerate(s.outputs.labels())}
         for label, row in figures["outputs"].items():
             lines += [label, *(f"  {n:14}{row[n]:.6g} ± {row[n + '_error']:.2g}" for n in shown[::2]), ""]
-    for key, chosen in [("sobol", groups)] + [("groups", dict(s.inputs.groups or ()))] * bool(
-        s.inputs.groups and not groups
-    ):
-        sobol = s.sobol(chosen)
+    if not s.outputs.as_dict:
+        figures |= _indices(s, lines if len(s.outputs) == 1 else [])
+    if s.outputs.as_dict or len(s.outputs) > 1:
+        figures["quantities"] = {}
+        for quantity in s.outputs:
+            lines.append(f"Sobol indices of {quantity.label}")
+            figures["quantities"][quantity.name] = _indices(s[quantity.name], lines)
+    if output:
+        writing.write_statistics(s.outputs, fields, output)
+        lines.append(f"saved   {output}")
+    show(figures, "\n".join(lines).rstrip(), as_json)
+
+
+def _indices(s: Any, lines: list[str]) -> dict[str, Any]:
+    """The Sobol indices of the inputs, and of their declared groups. Their tables are added to `lines`."""
+    choices, figures = {"sobol": s.inputs.independent_groups()}, {}
+    if s.inputs.groups and not choices["sobol"]:
+        choices["groups"] = dict(s.inputs.groups)
+    for key, groups in choices.items():
+        sobol = s.sobol(groups)
         figures[key] = {
             name: getattr(sobol, name) for name in ("names", "first", "first_error", "total", "total_error")
         }
         lines += [repr(sobol), ""]
-    if output:
-        results.write_statistics(s, fields, output)
-        lines.append(f"saved   {output}")
-    show(figures, "\n".join(lines).rstrip(), as_json)
+    return figures
 
 
 def report(
@@ -153,6 +211,7 @@ def report(
     output: Annotated[Path, Option("--output", "-o", help="Where the page goes.")] = Path("report.html"),
     title: Annotated[str | None, Option(help="The page's heading.")] = None,
     mesh: MeshFile = None,
+    field: Field = None,
 ) -> None:
     """Write one page on accuracy, spread and sensitivities.
 
@@ -162,12 +221,15 @@ def report(
     """
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"Cannot write {output}: the report's name must end in .html.")
-    s = _loaded(model, mesh, output)
+    s = _loaded(model, mesh, field, output)
     bochner.write_report(s, output, title or f"Surrogate model: {model.stem}")
     print(f"{s.report.verdict}\nsaved   {output}")
 
 
-def _loaded(model: Path, mesh: str | None, output: Path | None, *sources: str, maps: bool = False) -> Any:
+def _loaded(
+    model: Path, mesh: str | None, field: str | None, output: Path | None, *sources: str, maps: bool = False
+) -> Any:
     if output:
         check_destination(output, model, mesh, *sources)
-    return loaded(model, mesh, maps)
+    s = loaded(model, mesh, maps)
+    return s if field is None or isinstance(s, bochner.DataMap) else s[field]

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,10 +10,10 @@ import numpy as np
 from typer import Argument, Option
 
 import bochner
+from bochner.container import holds_model
+from bochner.data.readers.arrays import located
 from bochner.errors import InputError
-from bochner.files.arrays import located
-from bochner.files.atomic import check_writable
-from bochner.files.container import holds_model
+from bochner.files import check_writable
 
 Model = Annotated[Path, Argument(help="A model from `bochner fit`.")]
 Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
@@ -21,6 +21,7 @@ MeshFile = Annotated[
     str | None, Option(metavar="FILE", help="The outputs' mesh: .vtu, or points and cells in .npz or .mat.")
 ]
 Effort = Annotated[Literal["quick", "normal", "thorough"], Option(help="The amount of work.")]
+Field = Annotated[str | None, Option(metavar="NAME", help="Only this quantity.")]
 Seed = Annotated[int, Option(help="One seed gives one result.")]
 
 
@@ -47,6 +48,12 @@ def show(figures: dict[str, Any], text: str, as_json: bool) -> None:
     print(json.dumps(_plain(figures), indent=2) if as_json else text)
 
 
+def save_model(s: Any, output: Path, as_json: bool) -> None:
+    s.save(output)
+    text = f"{s.report}\nsaved   {output}. It holds the runs' inputs and outputs, so share it only as you would those"
+    show(asdict(s.report) | {"model": str(output)}, text, as_json)
+
+
 def _plain(item: Any) -> Any:
     """JSON has no NaN, so an undefined figure is null."""
     if isinstance(item, dict):
@@ -61,7 +68,7 @@ def loaded(model: Path, mesh: str | None, maps: bool = False) -> Any:
     """A surrogate, or with `maps` also a data-to-QoI map."""
     s = bochner.load(model)
     if isinstance(s, bochner.Surrogate):
-        return replace(s, mesh=bochner.read_mesh(mesh)) if mesh else s
+        return bochner.Surrogate(s.model.on(bochner.read_mesh(mesh))) if mesh else s
     if not (maps and isinstance(s, bochner.DataMap)):
         raise InputError(f"{model} holds a {type(s).__name__}, and this command needs a model from `bochner fit`.")
     return s

@@ -11,7 +11,7 @@ import bochner
 from bochner import progress
 from bochner.cli.common import Effort, Json, Seed, check_destination, show
 from bochner.errors import InputError
-from bochner.files.atomic import replacing
+from bochner.files import replacing
 
 TEST_RUNS = 2_000
 

@@ -1,18 +1,25 @@
 """`bochner invert`."""
 
 import sys
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from scipy import sparse
 from typer import Argument, Option
 
 import bochner
 from bochner.cli.common import Json, MeshFile, Seed, check_destination, check_model_destination, loaded, show
-from bochner.errors import InputError
-from bochner.files.observations import read_noise, read_observations, read_positions, select_outputs
-from bochner.surrogate.results import output_labels, write_estimates
+from bochner.data.readers.observations import (
+    Observations,
+    read_noise,
+    read_observations,
+    read_positions,
+    select_outputs,
+)
+from bochner.errors import InputError, listing
+from bochner.spaces.outputs.outputs import Outputs
+from bochner.spaces.outputs.weights import selection_matrix
+from bochner.surrogate.writing import write_estimates
 
 
 def invert(
@@ -35,6 +42,7 @@ def invert(
     calibrate: Annotated[int, Option(min=0, metavar="N", help="Check the intervals on N simulated data sets.")] = 0,
     amortize: Annotated[Path | None, Option(metavar="FILE", help="Also save the fast map, for `predict`.")] = None,
     mesh: MeshFile = None,
+    field: Annotated[str | None, Option(metavar="NAME", help="The quantity that --sensors read.")] = None,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -55,37 +63,31 @@ def invert(
         check_model_destination(amortize, *sources)
     if sensors and outputs:
         raise InputError("Give --sensors or --outputs, not both.")
-    observed, level = read_observations(data), read_noise(noise)
-    s = bochner.fit(model, seed=seed, mesh=mesh and bochner.read_mesh(mesh)) if model.is_dir() else loaded(model, mesh)
-    labels, identity = list(output_labels(s)), sparse.eye_array(len(s.basis.offset), format="csr")
-    if sensors:
-        if s.mesh is None:
-            raise InputError("--sensors needs the model's mesh. Give one with --mesh, or use --outputs.")
-        observe, rows, read = (
-            s.mesh.interpolation(read_positions(sensors), s.field_shape),
-            observed.rows,
-            observed.names,
-        )
-    else:
-        chosen = select_outputs(labels, outputs, observed)
-        read = tuple(labels[k] for k in chosen)
-        observe, rows = identity[chosen], observed.in_order(read)
-    wanted = list(range(len(labels))) if qoi == "field" else qoi and select_outputs(labels, qoi, observed, "--qoi")
+    positions, level = read_positions(sensors) if sensors else None, read_noise(noise)
+    observed = read_observations(data, sensors=(positions and positions.labels) or ())
+    geometry = bochner.read_mesh(mesh) if mesh and model.is_dir() else None
+    s = bochner.fit(model, seed=seed, mesh=geometry) if model.is_dir() else loaded(model, mesh)
+    labels, wanted = s.outputs.labels(), None
+    if qoi:
+        wanted = list(range(len(labels))) if qoi == "field" else select_outputs(s.outputs, qoi, "--qoi")
+    observe, names = _sensors(s.outputs, field, positions, outputs, observed)
     post = bochner.invert(
         s,
-        prior and bochner.read_inputs(prior),
+        bochner.read_inputs(prior) if prior else None,
         observe,
         bochner.Laplace(level) if laplace else level,
-        identity[wanted] if wanted else None,
+        selection_matrix(wanted, len(labels)) if wanted else None,
         seed,
         names=[labels[k] for k in wanted] if wanted else None,
+        sensors=names,
     )
+    rows = post.solver.forward.sensors.rows(observed.rows)
     estimate = post.expect(rows)
     checked = post.calibrate(calibrate) if calibrate else None
-    remarks = [repr(checked)] * bool(checked)
-    figures: dict[str, Any] = vars(estimate) | {"coverage": checked and checked.coverage}
+    remarks = [repr(checked)] if checked else []
+    figures: dict[str, Any] = vars(estimate) | {"coverage": checked and checked.coverage, "labels": observed.labels}
     if amortize:
-        (fast := replace(post.amortize(), sensors=read)).save(amortize)
+        (fast := post.amortize()).save(amortize)
         remarks += [repr(fast), f"saved   {amortize}"]
     if page:
         bochner.write_posterior(post, rows, page, f"Posterior: {Path(data).stem}", checked, estimate)
@@ -94,9 +96,45 @@ def invert(
     if output or not as_json:
         parts = {"": estimate.mean, "_std": estimate.std, "_error": estimate.error}
         write_estimates(
-            {"reliable": estimate.reliable, "log_evidence": estimate.log_evidence}, post.names, parts, output
+            {"reliable": estimate.reliable, "log_evidence": estimate.log_evidence},
+            post.names,
+            parts,
+            observed.labels,
+            output,
         )
     if output or as_json:
         show(figures, "\n".join([repr(estimate), *remarks, f"saved   {output}"]), as_json)
     elif remarks:
         print(*remarks, sep="\n", file=sys.stderr)
+
+
+def _sensors(
+    outputs: Outputs, field: str | None, positions: Observations | None, patterns: str | None, data: Observations
+) -> tuple[Any, Sequence[str] | None]:
+    """`observe`, and the sensors' names unless they are those of the outputs that they read."""
+    if positions is not None:
+        placed = [outputs[field]] if field else [quantity for quantity in outputs if quantity.mesh is not None]
+        if len(placed) > 1:
+            raise InputError(f"Say with --field which quantity the sensors read: {listing(q.name for q in placed)}.")
+        if not placed or placed[0].mesh is None:
+            raise InputError("--sensors needs the model's mesh. Give one with --mesh, or use --outputs.")
+        matrix = placed[0].interpolation(positions.rows)
+        names = positions.labels if matrix.shape[0] == len(positions.rows) else None
+        names = names or (data.names if len(set(data.names)) == matrix.shape[0] else None)
+        return matrix if len(outputs) == 1 else {placed[0].name: matrix}, names
+    found = outputs.find_labels(data.names)
+    if patterns:
+        chosen = select_outputs(outputs, patterns, "--outputs")
+    elif any(found):
+        chosen = [places[0] for places in found if places]
+        if unknown := [name for name, places in zip(data.names, found, strict=True) if not places]:
+            raise InputError(f"{data.source} has {listing(unknown)}, but the outputs are {listing(outputs.labels())}.")
+    elif data.rows.shape[1] == outputs.size:
+        chosen = list(range(outputs.size))
+    else:
+        raise InputError(
+            f"{data.source} has {data.rows.shape[1]} columns, and the model has {outputs.size} outputs. Say where the "
+            "sensors are with --sensors or --outputs, or name the columns after the outputs."
+        )
+    own_names = not any(found) and len(set(data.names)) == len(chosen)
+    return selection_matrix(chosen, outputs.size), data.names if own_names else None

@@ -1,16 +1,16 @@
 """`bochner run`."""
 
 import signal
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import bochner
-from bochner.cli.common import Effort, Json, check_model_destination, show
+from bochner.cli.common import Effort, Json, check_model_destination, save_model, show
+from bochner.data.readers.arrays import read_gram
+from bochner.data.readers.runs import read_points
 from bochner.errors import InputError
-from bochner.files.arrays import read_gram
 
 
 def run(
@@ -27,6 +27,7 @@ def run(
     results: Annotated[
         str | None, Option("--read-results", metavar="PATH", help="Only record results: a table, or numbered files.")
     ] = None,
+    points: Annotated[Path | None, Option(metavar="FILE", help="Also run your own points, from a table.")] = None,
     effort: Effort = "normal",
     as_json: Json = False,
 ) -> None:
@@ -50,24 +51,33 @@ def run(
         written = bochner.write_design(design, plan.inputs, count, plan.store, seed, design=kind)
         return show({"points": written, "design": str(design)}, f"saved   {design}, with {written} points", as_json)
     options: dict[str, Any] = {"workers": table.get("workers") if workers is None else workers}
-    options |= {"timeout": simulator.get("timeout"), "retry": retry, "reuse": reuse}
+    options |= {
+        "timeout": simulator.get("timeout"),
+        "version": simulator.get("version"),
+        "retry": retry,
+        "reuse": reuse,
+    }
     if results:
-        runs = bochner.add_results(results, plan.store, field=simulator.get("field"))
+        axis = simulator.get("axis")
+        runs = bochner.add_results(results, plan.store, field=simulator.get("field"), axis=axis and str(axis))
     else:
         if tol is not None:
             check_model_destination(output)
-        gram = read_gram(study.parent / table["gram"]) if "gram" in table else None
+        gram = table.get("gram")
+        gram = gram if gram in (None, "l2", "h1") else read_gram(study.parent / table["gram"])
+        source = points or ("points" in table and study.parent / table["points"])
+        own = read_points(source, plan.inputs) if source else None
         # A batch system ends a job with this signal. It should stop the runs as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with plan.executor() as executor:
             shared = plan.store, executor, seed
+            if tol is None or own is not None:
+                wanted = n if tol is None else None
+                runs = bochner.run(plan.simulator(), plan.inputs, wanted, *shared, design=kind, points=own, **options)
             if tol is not None:
-                s = bochner.learn(
-                    plan.simulator(), plan.inputs, tol, n or 1000, gram, *shared, effort=effort, **options
-                )
-                s.save(output)
-                return show(asdict(s.report) | {"model": str(output)}, f"{s.report}\nsaved   {output}", as_json)
-            runs = bochner.run(plan.simulator(), plan.inputs, count, *shared, design=kind, **options)
+                options |= {"effort": effort, "design": table.get("design")}
+                s = bochner.learn(plan.simulator(), plan.inputs, tol, n or 1000, gram, *shared, **options)
+                return save_model(s, output, as_json)
     failed = {failure.id: failure.cause for failure in runs.failed}
     figures = {"finished": len(runs.ids), "failed": failed, "pending": runs.pending, "store": str(plan.store)}
     show(figures, f"{runs}\nstore   {plan.store}", as_json)

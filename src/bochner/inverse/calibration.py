@@ -7,10 +7,11 @@ import numpy as np
 from scipy import special
 
 from bochner import progress
-from bochner.arrays import Array, real_array
+from bochner.arrays import Array
 from bochner.errors import InputError
-from bochner.inverse.cloud import resampled
-from bochner.inverse.solving import FEWEST, Solver
+from bochner.inverse.problem.sensors import Sensors
+from bochner.inverse.samplers.solving import FEWEST, Solver
+from bochner.inverse.samplers.weighted import resampled
 
 DRAWS = 1_000
 
@@ -50,17 +51,21 @@ def calibration(solver: Solver, count: int, runs: Any, level: float) -> Calibrat
         truth, noise = forward.quantities(features), solver.noise
         truth = truth + forward.qoi_error * rng.standard_normal(truth.shape)
     else:
-        (observed, truth), noise = (real_array(part, "runs").reshape(len(part), -1) for part in runs), solver.given
-        if observed.shape[1] != forward.sensors or truth.shape != (len(observed), len(forward.names)):
-            raise InputError(f"runs must be sensor values (n, {forward.sensors}) and QoI (n, {len(forward.names)}).")
+        noise, form = solver.given, f"sensor values (n, {forward.sensors.count}) and QoI (n, {len(forward.names)})"
+        try:
+            observed, truth = forward.sensors.rows(runs[0]), Sensors(len(forward.names), forward.names).rows(runs[1])
+        except InputError as error:
+            raise InputError(f"runs must be {form}: {error}") from None
+        if len(truth) != len(observed):
+            raise InputError(f"runs must be {form}, with the same n.")
     rows = np.flatnonzero(np.isfinite(observed).all(axis=1))[:count]
     ranks, reliable = np.empty((len(rows), truth.shape[1])), np.empty(len(rows), bool)
     for k, datum in enumerate(observed[rows] + noise.draw(len(rows), rng)):
         progress.note(f"simulated data set {k + 1} of {len(rows)}")
-        cloud = solver.cloud(datum)[0]
-        drawn = forward.quantities(cloud.features[resampled(cloud.weights, DRAWS, rng)])
+        sample = solver.weighted_sample(datum)[0]
+        drawn = forward.quantities(sample.features[resampled(sample.weights, DRAWS, rng)])
         drawn = drawn + forward.qoi_error * rng.standard_normal(drawn.shape)
         below, equal = (drawn < truth[rows[k]]).mean(axis=0), (drawn == truth[rows[k]]).mean(axis=0)
-        ranks[k], reliable[k] = below + rng.random() * equal, cloud.sound and cloud.size >= FEWEST
+        ranks[k], reliable[k] = below + rng.random() * equal, sample.converged and sample.size >= FEWEST
     ranks[:, np.ptp(truth[rows], axis=0) == 0] = np.nan
     return Calibration(ranks, reliable, level)

@@ -1,42 +1,65 @@
 """`invert`, and the posterior that it returns."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import special
+from numpy.typing import ArrayLike
+from scipy import sparse, special
 from threadpoolctl import threadpool_limits
 
 from bochner import progress
+from bochner.analysis.sampling import check_distribution
 from bochner.arrays import Array, blocks
+from bochner.data.runs import RunTable
 from bochner.errors import InputError, checked_count, listing, warn
-from bochner.files.runs import StoredRuns, read_runs
-from bochner.files.store import RunSet
-from bochner.inverse.amortizing import amortize
+from bochner.files import PathLike
+from bochner.inverse.amortized.boxes import Box, lipschitz
+from bochner.inverse.amortized.building import amortize
+from bochner.inverse.amortized.datamap import DataMap
 from bochner.inverse.calibration import Calibration, calibration
-from bochner.inverse.cloud import resampled
-from bochner.inverse.datamap import DataMap, checked_data
-from bochner.inverse.distilling import SLOW, distilled
-from bochner.inverse.forward import of_solver, of_surrogate
-from bochner.inverse.noise import checked_noise
-from bochner.inverse.regions import Box, lipschitz
-from bochner.inverse.solving import FEWEST, Solver
-from bochner.inverse.stored import Direct
-from bochner.spaces.inputs import Inputs, match_names
-from bochner.surrogate.fitting import fit
-from bochner.surrogate.model import Surrogate
-from bochner.surrogate.sampling import check_distribution
+from bochner.inverse.problem.distilling import SLOW, distilled
+from bochner.inverse.problem.forward import of_model, of_solver
+from bochner.inverse.problem.likelihoods import Laplace, checked_noise
+from bochner.inverse.problem.sensors import DataLike, Sensors
+from bochner.inverse.samplers.solving import FEWEST, Solver
+from bochner.inverse.samplers.stored import Direct
+from bochner.inverse.samplers.weighted import resampled
+from bochner.model.model import Model
+from bochner.names import find_names, named_columns
+from bochner.spaces.inputs.joint import Inputs, InputsLike, PointsLike, as_inputs
+from bochner.spaces.outputs.weights import as_weights
+from bochner.surrogate.fitting import EffortName, fit, gathered
+from bochner.surrogate.surrogate import Surrogate
 
 MOST_DRAWS = 10_000_000
+# A matrix on the flat outputs, names of outputs, or a dict of matrices by quantity.
+ReadingLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix | Sequence[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
-    """One row for each data set, and one column for each quantity of interest."""
+    """Posterior moments, with one row for each of n data sets and one column for each of q quantities of interest.
+
+    Attributes
+    ----------
+    mean, std : array (n, q)
+    error : array (n, q)
+        Of `mean`: one standard error of the sampling, with the effect of a surrogate's error.
+    log_evidence : array (n,)
+    reliable : bool array (n,)
+    names, notes : tuple of str
+
+    Examples
+    --------
+    >>> estimate = post.expect([2.0, 0.6])
+    >>> estimate.names, estimate.reliable
+    (('rate', 'size'), array([ True]))
+    """
 
     mean: Array
     std: Array  # the posterior's standard deviation
@@ -53,14 +76,24 @@ class Estimate:
             lines.append(f"data set {row + 1}: log evidence {self.log_evidence[row]:.2f}{verdict}")
             for name, *figures in zip(self.names[:10], self.mean[row], self.std[row], self.error[row], strict=False):
                 lines.append("  {:{}}  {:.5g} ± {:.3g}  (numerical error {:.1g})".format(name, width, *figures))
-            lines += [f"  and {len(self.names) - 10} more"] * (len(self.names) > 10)
-        lines += [f"and {len(self.mean) - 3} more data sets"] * (len(self.mean) > 3)
+            if len(self.names) > 10:
+                lines.append(f"  and {len(self.names) - 10} more")
+        if len(self.mean) > 3:
+            lines.append(f"and {len(self.mean) - 3} more data sets")
         return "\n".join(lines + [f"note    {note}" for note in self.notes])
 
 
 @dataclass(frozen=True, repr=False)
 class Posterior:
-    """What `invert` returns. Data are rows with one column a sensor, and NaN marks a missing one."""
+    """The posterior for any data. `invert` returns one.
+
+    Data are rows with one column for each sensor, and NaN marks a missing one. Named columns are matched by name.
+
+    Examples
+    --------
+    >>> post
+    Posterior(2 inputs, 2 sensors, 2 quantities)
+    """
 
     solver: Solver
     direct: Direct | None = None
@@ -76,80 +109,168 @@ class Posterior:
             f"The simulator fails on part of the prior ({cause}). The result is conditional on success."
             for cause in self.solver.forward.failures[:1]
         ]
-        if self.solver.blur > 0.5:
+        if self.solver.surrogate_share > 0.5:
             notes.append("The surrogate's error is larger than the noise, so more runs would sharpen the posterior.")
         return tuple(notes)
 
-    def expect(self, data: Any) -> Estimate:
-        """The posterior mean Z′/Z of the QoI for each row of `data`, with its deviation and numerical error."""
+    def expect(self, data: DataLike) -> Estimate:
+        """The posterior mean Z′/Z of the quantities of interest, with their deviation and numerical error.
+
+        Parameters
+        ----------
+        data : array (n, sensors) or (sensors,), data frame, or dict by sensor
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> post.expect([[2.0, 0.6], [2.5, np.nan]]).mean[:, 1].round(1)
+        array([2. , 2.5])
+        """
         solver, forward = self.solver, self.solver.forward
-        data = checked_data(data, forward.sensors)
+        data = forward.sensors.rows(data)
         mean, std, error = np.empty((3, len(data), len(self.names)))
         evidence, reliable = np.empty(len(data)), np.empty(len(data), dtype=bool)
         with self._working():
-            for part in blocks(len(data), 40 + forward.sensors + 4 * len(self.names)):
+            for part in blocks(len(data), 40 + forward.sensors.count + 4 * len(self.names)):
                 rows = np.arange(part.start, part.stop)
                 if self.direct is not None:
                     found = self.direct.moments(data[rows])
-                    better = found.sound & (found.size > max(FEWEST, 1 / max(solver.blur, 1e-9)))
+                    better = found.converged & (found.size > max(FEWEST, 1 / max(solver.surrogate_share, 1e-9)))
                     done, rows = rows[better], rows[~better]
                     mean[done], std[done] = found.mean[better], np.sqrt(found.variance[better])
                     error[done] = std[done] / np.sqrt(found.size[better, None])
                     evidence[done], reliable[done] = found.log_evidence[better], True
                 found = solver.moments(data[rows])
                 mean[rows], std[rows], error[rows] = solver.estimates(found)
-                evidence[rows], reliable[rows] = found.log_evidence, found.sound & (found.size >= FEWEST)
+                evidence[rows], reliable[rows] = found.log_evidence, found.converged & (found.size >= FEWEST)
         if not reliable.all():
-            _doubt(f"rows {listing(np.flatnonzero(~reliable))} (counted from 0) are")
+            _warn_unreliable(f"rows {listing(np.flatnonzero(~reliable))} (counted from 0) are")
         return Estimate(mean, std, error, evidence, reliable, self.names, self.notes)
 
-    def sample(self, data: Any, n: int = 1_000) -> Array:
-        """(n, d) draws of the parameters for one data set. ArviZ takes `draws[None]` as one chain."""
-        rows, n = checked_data(data, self.solver.forward.sensors), checked_count(n, "n", MOST_DRAWS)
+    def sample(self, data: DataLike, n: int = 1_000) -> Array:
+        """Draws of the inputs for one data set.
+
+        Parameters
+        ----------
+        data : array (sensors,), or dict by sensor
+        n : int
+
+        Returns
+        -------
+        array (n, d)
+            As `Inputs.sample` gives them. ArviZ takes `draws[None]` as one chain.
+
+        Examples
+        --------
+        >>> post.sample([2.0, 0.6], 500).shape
+        (500, 2)
+        """
+        rows, n = self.solver.forward.sensors.rows(data), checked_count(n, "n", MOST_DRAWS)
         if len(rows) != 1:
             raise InputError(f"sample takes one data set, but data has {len(rows)} rows.")
         with self._working():
-            cloud, sampler = self.solver.cloud(rows[0])
+            sample, sampler = self.solver.weighted_sample(rows[0])
             rng = np.random.default_rng(self.solver.seed)
-            if not (cloud.sound and cloud.size >= FEWEST):
-                _doubt("these data are")
+            if not (sample.converged and sample.size >= FEWEST):
+                _warn_unreliable("these data are")
             if sampler is None:
-                scores = cloud.scores[rng.permutation(resampled(cloud.weights, n, rng))].astype(float)
+                scores = sample.scores[rng.permutation(resampled(sample.weights, n, rng))].astype(float)
             else:
-                scores = np.vstack([sampler.draws(cloud, part.stop - part.start) for part in blocks(n, 1, 20_000)])
-        return self.solver.forward.params(special.ndtr(scores))
+                scores = np.vstack([sampler.draws(sample, part.stop - part.start) for part in blocks(n, 1, 20_000)])
+        return self.solver.forward.prior.decode(self.solver.forward.params(special.ndtr(scores)))
 
     def amortize(
-        self, method: str = "auto", radius: Any = None, centre: Any = 0.0, *, degree: int | None = None, tol: Any = None
+        self,
+        method: str = "auto",
+        radius: ArrayLike | None = None,
+        centre: ArrayLike = 0.0,
+        *,
+        degree: int | None = None,
+        tol: float | None = None,
     ) -> DataMap:
-        """The map from data to the posterior's mean and deviation, built once and evaluated in microseconds.
+        """Build the map from data to the posterior's mean and deviation, which is then evaluated in microseconds.
 
-        method: "polynomial" (Proposition 5.2 of Herrmann et al.), "rational" (5.3) or "relu" (Theorem 5.5), which
-            serve Gaussian noise and up to three sensors; or a trained network, "network" (smooth), "network-relu" or
-            "network-sine" (sine and ReLU, after Proposition 6.1). "auto" picks.
-        radius, centre: the domain is the box centre ± radius. By default it is where simulated data fall.
-        degree, tol: for the first three methods, the degree in each sensor, or else the largest error to aim for, in
-            posterior deviations.
+        Parameters
+        ----------
+        method : str
+            "polynomial" (Proposition 5.2 of Herrmann et al.), "rational" (5.3) or "relu" (Theorem 5.5), which serve
+            Gaussian noise and up to three sensors; or a trained network: "network" (smooth), "network-relu" or
+            "network-sine" (after Proposition 6.1). "auto" picks.
+        radius, centre : float or array (sensors,), optional
+            The domain is the box centre ± radius. By default it is where simulated data fall.
+        degree, tol : optional
+            For the first three methods: the degree in each sensor, or the largest error to aim for in posterior
+            deviations.
+
+        Returns
+        -------
+        DataMap
+
+        Examples
+        --------
+        >>> fast = post.amortize("polynomial", radius=0.2, centre=[2.0, 0.6], degree=6)
+        >>> fast.predict([2.0, 0.6]).round(1)
+        array([[1.2, 2. ]])
         """
         with self._working():
             return amortize(self.solver, method, self._box(radius, centre), degree, tol, self.notes)
 
-    def calibrate(self, n: int = 100, runs: Any = None, level: float = 0.9) -> Calibration:
-        """How often the posterior's central intervals hold the truth, on `n` simulated data sets.
+    def calibrate(
+        self, n: int = 100, runs: tuple[ArrayLike, ArrayLike] | None = None, level: float = 0.9
+    ) -> Calibration:
+        """How often the posterior's central intervals hold the truth, on simulated data.
 
-        `runs` = (observed, qoi) are the noiseless sensor values and the QoI of new runs of the real simulator at draws
-        of the prior. They also test the surrogate. Without them the forward map plays the truth.
+        Parameters
+        ----------
+        n : int
+            The number of data sets.
+        runs : (observed, qoi), optional
+            Noiseless sensor values (n, sensors) and quantities of interest (n, q) of new runs of the real simulator, at
+            draws of the prior. They also test the surrogate. Without them the forward map plays the truth.
+        level : float
+
+        Returns
+        -------
+        Calibration
+            With `coverage` (q,) and `ranks` (n, q).
+
+        Examples
+        --------
+        >>> post.calibrate(10).ranks.shape
+        (10, 2)
         """
         with self._working():
             return calibration(self.solver, checked_count(n, "n", MOST_DRAWS), runs, level)
 
     def lipschitz(self, radius: float, centre: Any = 0.0) -> Array:
-        """(q,): Proposition 4.2's Lipschitz constant of δ ↦ mean, on the Euclidean ball about `centre`."""
+        """Proposition 4.2's Lipschitz constant of the map from data to posterior means.
+
+        Parameters
+        ----------
+        radius : float
+        centre : float or array (sensors,)
+            Of the Euclidean ball on which it holds.
+
+        Returns
+        -------
+        array (q,)
+
+        Examples
+        --------
+        >>> post.lipschitz(0.1, [2.0, 0.6]).shape
+        (2,)
+        """
         with self._working():
             return lipschitz(self.solver, self._box(radius, centre))
 
     def _box(self, radius: Any, centre: Any) -> Any:
-        return None if radius is None else Box.of(radius, centre, self.solver.forward.sensors)
+        if radius is None:
+            return None
+        sensors = self.solver.forward.sensors
+        return Box.of(sensors.in_order(radius, "radius"), sensors.in_order(centre, "centre"), sensors.count)
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -162,10 +283,10 @@ class Posterior:
 
     def __repr__(self) -> str:
         forward = self.solver.forward
-        return f"Posterior({len(forward.prior)} inputs, {forward.sensors} sensors, {len(self.names)} quantities)"
+        return f"Posterior({len(forward.prior)} inputs, {forward.sensors.count} sensors, {len(self.names)} quantities)"
 
 
-def _doubt(subject: str) -> None:
+def _warn_unreliable(subject: str) -> None:
     warn(
         f"The results for {subject} not reliable: the model cannot produce such data with this prior and noise, "
         "or the sampler did not settle."
@@ -173,31 +294,52 @@ def _doubt(subject: str) -> None:
 
 
 def invert(
-    forward: Any,
-    prior: Any = None,
-    observe: Any = None,
-    noise: Any = None,
-    qoi: Any = None,
+    forward: Surrogate[Any] | Callable[[Array], Any] | RunTable | PathLike | tuple[PointsLike, Any],
+    prior: InputsLike | None = None,
+    observe: ReadingLike | Callable[[Any], Any] | None = None,
+    noise: ArrayLike | Mapping[str, float] | Laplace | None = None,
+    qoi: ReadingLike | Callable[[Array, Any], Any] | None = None,
     seed: int = 0,
     *,
     points: int | None = None,
     names: Sequence[str] | None = None,
-    effort: str = "normal",
+    sensors: Sequence[str] | None = None,
+    effort: EffortName = "normal",
 ) -> Posterior:
     """The posterior for data = observe(forward(y)) + noise, where y has the distribution `prior`.
 
-    forward: a surrogate; a solver that takes (n, d) points to n fields; or stored runs, as a run store, its folder, a
-        file of runs or a pair (params, values). Runs that fail are excluded from the prior, and the result says so.
-    prior: as `inputs` in `fit`. It defaults to the inputs of a surrogate or a store.
-    observe: None (all outputs), a (sensors, K) matrix, or a function of a batch of fields.
-    noise: a standard deviation, one for each sensor, a covariance matrix, or `Laplace(scale)`. A surrogate's own error
-        is added to it.
-    qoi: None (the parameters), "field", a (q, K) matrix, or a function of batches (params, fields) that gives (n, q).
-    points: how many points of the prior to evaluate, a power of 2. By default 16,384 at first, and more as needed.
-    names: of the quantities of interest.
-    effort: of the fit to stored runs, which serves wherever the runs themselves are too few.
+    Parameters
+    ----------
+    forward : Surrogate, callable or stored runs
+        A callable takes (n, d) points to n fields. Stored runs are a run table, a path or a pair (params, values).
+        Where runs fail the prior is cut off, and the result says so.
+    prior : optional
+        As `inputs` in `fit`. By default the inputs of the surrogate or the store.
+    observe : matrix (sensors, K), names of outputs, dict of matrices by quantity, or callable, optional
+        A callable takes a batch of fields. By default every output is a sensor.
+    noise : float, array (sensors,), covariance (sensors, sensors), dict by sensor, or Laplace
+        A number is a standard deviation. A surrogate's own error is added to it.
+    qoi : "field", any form of `observe`, or callable (params, fields) → (n, q), optional
+        What to estimate. By default the inputs, with a probability for each value of a category.
+    seed : int
+    points : int, optional
+        How many points of the prior to evaluate, a power of 2. By default 16,384 at first, and more as needed.
+    names, sensors : list of str, optional
+        Of the quantities of interest, and of the sensors. Labelled data and noise are matched to the sensors by name.
+    effort : {"quick", "normal", "thorough"}
+        Of the fit to stored runs, which serves wherever the runs themselves are too few.
 
-    >>> invert(s, observe=sensors, noise=0.02).expect(data).mean
+    Returns
+    -------
+    Posterior
+
+    Examples
+    --------
+    The examples of `Posterior` and `DataMap` use this posterior.
+
+    >>> post = bochner.invert(s, observe=np.eye(50)[[0, -1]], noise=0.1, sensors=["start", "end"])
+    >>> post.expect({"end": 0.6, "start": 2.0}).mean.round(1)
+    array([[1.2, 2. ]])
     """
     if noise is None:
         raise InputError("noise is required: the standard deviation of the sensors' error, or its covariance.")
@@ -206,64 +348,69 @@ def invert(
         isinstance(points, Integral) and 2**10 <= points <= 2**24 and points.bit_count() == 1
     ):
         raise InputError(f"points must be a power of 2 from 1,024 to 16,777,216, not {points!r}.")
-    prior = prior if prior is None or isinstance(prior, Inputs) else Inputs(prior)
-    if isinstance(forward, str | os.PathLike):
-        forward = read_runs(forward, inputs=prior)
-    if isinstance(forward, tuple | StoredRuns | RunSet):
-        pair = forward if isinstance(forward, tuple) else forward.with_failures()
-        runs = None if isinstance(forward, RunSet) and forward.chosen.any() else pair
-        forward = _fitted(forward, pair, prior, observe, noise, effort, seed)
+    laws = None if prior is None else as_inputs(prior)
+    if isinstance(forward, str | os.PathLike | tuple | RunTable):
+        if isinstance(forward, tuple) and len(forward) != 2:
+            raise InputError("Stored runs must be a pair (params, values).")
+        params, values = forward if isinstance(forward, tuple) else (forward, None)
+        runs = gathered(params, values, laws)
+        forward = _fitted(runs, laws, observe, noise, effort, seed)
     if isinstance(forward, Surrogate):
-        model = of_surrogate(forward, _prior_for(forward, prior), observe, qoi)
+        model = of_model(forward.model, _prior_for(forward.model, laws), observe, qoi)
     elif not callable(forward):
         raise InputError(f"forward must be a surrogate, a function or stored runs, not {type(forward).__name__}.")
-    elif (prior := prior or getattr(forward, "inputs", None)) is None:
+    elif (own := laws or getattr(forward, "inputs", None)) is None:
         raise InputError("A solver needs a prior: a list, or a dict by name, of (low, high) or distributions.")
     else:
-        model = of_solver(forward, prior if isinstance(prior, Inputs) else Inputs(prior), observe, qoi)
-    if not len(model.prior.varying):
+        model = of_solver(forward, as_inputs(own), observe, qoi)
+    if not model.prior.laws:
         raise InputError("Every input of the prior is fixed, so there is nothing to infer.")
     if names is not None:
         if len(names) != len(model.names):
             raise InputError(f"names has {len(names)} entries, but there are {len(model.names)} quantities.")
         model = replace(model, names=tuple(map(str, names)))
-    law = checked_noise(noise, model.sensors)
-    if isinstance(forward, Surrogate) and forward.cost > SLOW and points is None:
+    if sensors is not None:
+        if len(sensors) != model.sensors.count:
+            raise InputError(f"sensors has {len(sensors)} names, but there are {model.sensors.count} sensors.")
+        named = Sensors(len(sensors), tuple(map(str, sensors)), strict=True)
+        model = replace(model, readings=replace(model.readings, sensors=named))
+    likelihood = checked_noise(noise, model.sensors)
+    if isinstance(forward, Surrogate) and forward.model.cost > SLOW and points is None:
         with progress.showing("Speeding up the surrogate"):
-            model = distilled(model, law, qoi is None, seed)
-    solver = Solver(model, law, seed, points)
-    posterior = Posterior(solver, None if runs is None else Direct.of(runs, model.prior, observe, qoi, solver.given))
+            model = distilled(model, likelihood, seed)
+    posterior = Posterior(
+        Solver(model, likelihood, seed, points), None if runs is None else Direct.of(runs, model, likelihood)
+    )
     if model.failures:
         warn(posterior.notes[0])
     return posterior
 
 
 def _fitted(
-    source: Any, runs: Any, prior: Inputs | None, observe: Any, noise: Any, effort: str, seed: int
-) -> Surrogate:
+    runs: RunTable, prior: Inputs | None, observe: Any, noise: Any, effort: EffortName, seed: int
+) -> Surrogate[Any]:
     """A fit takes a while, so the noise is checked first."""
-    if len(runs) != 2:
-        raise InputError("Stored runs must be a pair (params, values).")
-    if not callable(observe):
-        outputs = int(np.prod(np.shape(runs[1])[1:]))
-        checked_noise(noise, outputs if observe is None else max(1, int(np.prod(np.shape(observe))) // max(outputs, 1)))
-    if isinstance(source, RunSet):
-        return fit(source, effort=effort, seed=seed)
-    inside = prior is not None and not prior.outside(prior.table(runs[0], "params"))
-    return fit(runs[0], runs[1], prior if inside else None, effort=effort, seed=seed, drop_failed=True)
+    if not callable(observe) and named_columns(getattr(noise, "scale", noise)) is None:
+        count = runs.outputs.size if observe is None else as_weights(observe, runs.outputs, "observe").matrix.shape[0]
+        checked_noise(noise, Sensors(count))
+    inputs = runs.inputs
+    if inputs is None and prior is not None and not prior.outside(prior.table(runs.params, "params")):
+        inputs = prior
+    return fit(runs, None, inputs, effort=effort, seed=seed, drop_failed=True)
 
 
-def _prior_for(s: Surrogate, prior: Inputs | None) -> Inputs:
-    """The prior with its inputs in the surrogate's order."""
+def _prior_for(model: Model, prior: Inputs | None) -> Inputs:
+    """The prior with its inputs in the model's order. A `Curve()` in it stands for the model's own."""
+    inputs = model.inputs
     if prior is None:
-        check_distribution(s.inputs, s.sample.points)
-        return s.inputs
-    if len(prior) != len(s.inputs):
-        raise InputError(f"prior has {len(prior)} inputs, but the surrogate has {len(s.inputs)}.")
-    if prior.named and s.inputs.named:
-        order = match_names(s.inputs.names, prior.names, "prior")
-        correlation = None if prior.correlation is None else prior.correlation[np.ix_(order, order)]
-        prior = Inputs([prior.marginals[j] for j in order], correlation, s.inputs.names)
-    if beyond := s.inputs.outside(prior.sample(1_000)):
+        check_distribution(inputs, model.sample.points)
+        return inputs
+    if len(prior) != len(inputs):
+        raise InputError(f"prior has {len(prior)} inputs, but the surrogate has {len(inputs)}.")
+    if prior.named and (inputs.named or all(find_names(inputs.names, prior.names))):
+        prior = prior.reordered(inputs.names, "prior")
+    marginals = [given if given.width else own for given, own in zip(prior.marginals, inputs.marginals, strict=True)]
+    prior = replace(prior, marginals=marginals, names=prior.names if prior.named else inputs.names, groups=None)
+    if beyond := inputs.outside(inputs.recoded(prior.from_reference(prior.sample_reference(1_000)), prior)):
         warn(f"The prior reaches outside the surrogate's inputs, where it extrapolates: {beyond}.")
-    return prior if prior.named else replace(prior, names=s.inputs.names)
+    return prior

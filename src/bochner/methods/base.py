@@ -1,6 +1,6 @@
 """What a method is given and what it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
@@ -8,9 +8,12 @@ from typing import TypeVar
 import numpy as np
 
 from bochner.arrays import Array, squares
-from bochner.methods.maps import Map
+from bochner.maps.base import Map
+from bochner.maps.warp import Warp
+from bochner.model.held_out import HeldOut
 from bochner.spaces import designs
-from bochner.spaces.marginal import Marginal
+from bochner.spaces.inputs.discrete import Discrete, Levels
+from bochner.spaces.inputs.variables import Scalar
 
 T = TypeVar("T")
 
@@ -18,17 +21,19 @@ FOLDS = 5
 # Past this many runs, leave-one-out formulas cost more than the runs that a plain test set takes.
 MANY_RUNS = 2_500
 MOST_TESTED = 2_000
-# Constants are tuned against this many leading coordinates. The rest are too small to move them.
+# Hyperparameters are tuned against this many leading coordinates. The rest are too small to move them.
 TUNED_MODES = 128
+# A discrete input leaves gaps if more than this share of its probability lies between the values that were run.
+UNSEEN_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
 class Effort:
     """Amounts of work. None is a time, so a seed fixes the result."""
 
-    tuning_rows: int  # a kernel's constants are tuned on at most this many rows
+    tuning_rows: int  # a kernel's hyperparameters are tuned on at most this many rows
     tuning_steps: int
-    audited_rows: int  # folds are tuned anew, for an honest error, until this many rows have been tuned on
+    audited_rows: int  # folds are tuned anew, for nested validation, until this many rows have been tuned on
     terms: int  # the growing polynomial's largest size
     networks: int
     network_steps: int
@@ -36,9 +41,15 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(240, 20, 400, 400, 1, 1000, 0),
-    "normal": Effort(700, 60, 700, 1400, 4, 3000, 1),
-    "thorough": Effort(1500, 120, 3000, 2000, 10, 5000, 2),
+    "quick": Effort(
+        tuning_rows=240, tuning_steps=20, audited_rows=400, terms=400, networks=1, network_steps=1000, breadth=0
+    ),
+    "normal": Effort(
+        tuning_rows=700, tuning_steps=60, audited_rows=700, terms=1400, networks=4, network_steps=3000, breadth=1
+    ),
+    "thorough": Effort(
+        tuning_rows=1500, tuning_steps=120, audited_rows=3000, terms=2000, networks=10, network_steps=5000, breadth=2
+    ),
 }
 
 
@@ -47,7 +58,7 @@ class Runs:
     points: Array  # (m, d) reference coordinates
     targets: Array  # (m, r) V-orthonormal coordinates, of root mean square norm 1
     position: Array  # (m,) a shuffled place in [0, 1) that decides a row's fold; repeated rows share theirs
-    laws: tuple[Marginal, ...]
+    laws: tuple[Scalar, ...]
     effort: Effort
     seed: int
     relevance: Array  # (d,) how much each input is known to matter so far, of norm 1
@@ -74,8 +85,17 @@ class Runs:
 
     @cached_property
     def levels(self) -> Array:
-        """(d,) as in `designs.levels`. No model may vary faster than the levels can show."""
-        return designs.levels(self.points)
+        """(d,) how many values each input takes, where those are few. A polynomial's degree stays below that."""
+        return np.minimum(designs.levels(self.points), [law.count for law in self.laws])
+
+    @cached_property
+    def grid_levels(self) -> Array:
+        """(d,) as in `grid_levels`. No model may vary faster than these levels can show."""
+        return grid_levels(self.points, self.laws)
+
+    @cached_property
+    def linear_warp(self) -> Warp:
+        return Warp.linear(self.points, np.array([law.link != "linear" or not law.bounded for law in self.laws]))
 
     @cached_property
     def additive(self) -> bool:
@@ -88,18 +108,19 @@ class Runs:
         places, counts = np.unique(self.position, return_counts=True)
         return [np.flatnonzero(self.position == place) for place in places[counts > 1]]
 
-    def by_mode(self, rows: Array, back: bool = False) -> Array:
-        """(m, r) coordinates, each row turned to the principal axes of the runs outside its fold, or `back`.
+    def in_fold_axes(self, coordinates: Array, rows: Array | slice = slice(None), back: bool = False) -> Array:
+        """The coordinates of these rows, each rotated to the principal axes of the runs outside its fold, or `back`.
 
         The small modes of all the runs are shaped by each single run, so in them every held-out prediction looks
         worse than zero. Any choice that is made mode by mode must be judged in these axes.
         """
         if len(self) > MANY_RUNS:
-            return rows
-        turned = np.empty_like(rows)
+            return coordinates
+        rotated = np.empty_like(coordinates)
         for k, axes in enumerate(self._fold_axes):
-            turned[self.fold(k)] = rows[self.fold(k)] @ (axes.T if back else axes)
-        return turned
+            fold = self.fold(k)[rows]
+            rotated[fold] = coordinates[fold] @ (axes.T if back else axes)
+        return rotated
 
     @cached_property
     def _fold_axes(self) -> list[Array]:
@@ -110,14 +131,29 @@ class Runs:
 @dataclass(frozen=True)
 class Fitted:
     map: Map
-    held_out: Array  # (m, r): each row as predicted without it, or NaN where that was not done
+    held_out: HeldOut
     label: str
-    cost: float  # multiplications for one prediction, roughly
     relevance: Array | None = None  # the anisotropy that the method found
-    constants: dict[str, Array] = field(default_factory=dict)  # what else it learned, for other methods to start from
+    hyperparameters: dict[str, Array] = field(default_factory=dict)  # for other variants to start from
 
-    def error(self, runs: Runs) -> float:
-        return float(np.sqrt(np.nanmean(squares(self.held_out - runs.targets))))
+
+def even_relevance(dimension: int) -> Array:
+    return np.full(dimension, dimension**-0.5)
+
+
+def grid_levels(points: Array, laws: Sequence[Scalar]) -> Array:
+    """(d,) the number of values of each input that has only a few in the runs, but can take others between them.
+
+    It is infinite for the rest.
+    """
+    levels = designs.levels(points)
+    for j, (law, column) in enumerate(zip(laws, points.T, strict=True)):
+        if isinstance(law, Discrete) and not isinstance(law, Levels):
+            between = (law.nodes > column.min()) & (law.nodes < column.max())
+            between[law.nearest(law.centre + law.scale * column)] = False
+            if law.p[between].sum() <= UNSEEN_SHARE:
+                levels[j] = np.inf
+    return levels
 
 
 def shuffled(labels: Array, seed: int) -> Array:
@@ -126,7 +162,7 @@ def shuffled(labels: Array, seed: int) -> Array:
     return ((np.random.default_rng(seed).permutation(count) + 0.5) / count)[labels]
 
 
-def left_out(precision: Array, weights: Array, runs: Runs) -> Array:
+def leave_one_out(precision: Array, weights: Array, runs: Runs) -> Array:
     """The leave-one-out residuals of a linear smoother: (K⁻¹)_gg⁻¹ (K⁻¹C)_g for each group g of repeated rows."""
     residuals = weights / precision.diagonal()[:, None]
     for rows in runs.repeated:
@@ -134,20 +170,21 @@ def left_out(precision: Array, weights: Array, runs: Runs) -> Array:
     return residuals
 
 
-def tested_only(fitted: Map, runs: Runs) -> Array:
-    """`Fitted.held_out` for a map that has not seen the rows `runs.tested`."""
-    held_out = np.full(runs.targets.shape, np.nan)
-    held_out[runs.tested] = fitted(runs.points[runs.tested])
-    return held_out
+def on_test_set(fitted: Map, runs: Runs) -> HeldOut:
+    """For a map that has not seen the rows `runs.tested`."""
+    rows = np.flatnonzero(runs.tested)
+    return HeldOut(rows, fitted(runs.points[rows]) - runs.targets[rows])
 
 
-def audited(runs: Runs, most: int, tune: Callable[[Runs, list[T]], T], solve: Callable[[T], Fitted]) -> Fitted:
-    """Tune constants on at most `most` rows and solve, with held-out predictions that owe nothing to the tuning.
+def nested_validation(
+    runs: Runs, most: int, tune: Callable[[Runs, list[T]], T], solve: Callable[[T], Fitted]
+) -> Fitted:
+    """Tune hyperparameters on at most `most` rows and solve, with held-out predictions that owe nothing to the tuning.
 
-    Leave-one-out formulas are too hopeful when the constants have seen the row that is left out. So constants are
-    first tuned without a fold, and that fold's rows are left out one at a time under them. Where not every fold is
-    affordable, the other rows' residuals grow by the ratio that the audited ones showed. `tune` is given the
-    constants found so far, to start from.
+    Leave-one-out formulas are optimistic when the hyperparameters have seen the row that is left out. So
+    hyperparameters are first tuned without a fold, and that fold's rows are left out one at a time under them. Where
+    not every fold is affordable, the other rows' residuals grow by the ratio that the nested ones showed. `tune` is
+    given the hyperparameters found so far, to start from.
     """
     distinct = len(np.unique(runs.position))
     if distinct >= 2 * most or len(runs) > MANY_RUNS:
@@ -156,12 +193,12 @@ def audited(runs: Runs, most: int, tune: Callable[[Runs, list[T]], T], solve: Ca
     folds = [fold for k in range(count) if (fold := runs.fold(k)).any()]
     trials = [tune(runs.for_tuning(most, fold), []) for fold in folds]
     fitted = solve(tune(runs.for_tuning(most), trials))
-    hopeful = fitted.held_out - runs.targets
-    honest = np.full_like(hopeful, np.nan)
+    optimistic = fitted.held_out.residuals
+    nested = np.empty_like(optimistic)
     for fold, trial in zip(folds, trials, strict=True):
-        honest[fold] = (solve(trial).held_out - runs.targets)[fold]
+        nested[fold] = solve(trial).held_out.residuals[fold]
     seen = np.any(folds, axis=0)
     # Sums of norms, not of squares, so that one row does not set the ratio.
-    hoped, got = (np.sqrt(squares(residuals[seen])).sum() for residuals in (hopeful, honest))
-    honest[~seen] = hopeful[~seen] * max(1.0, got / max(hoped, 1e-300))
-    return replace(fitted, held_out=runs.targets + honest)
+    before, after = (np.sqrt(squares(residuals[seen])).sum() for residuals in (optimistic, nested))
+    nested[~seen] = optimistic[~seen] * max(1.0, after / max(before, 1e-300))
+    return replace(fitted, held_out=HeldOut.of_all(nested))

@@ -1,4 +1,4 @@
-"""Tuning a covariance's constants by the evidence of a Gaussian process whose coordinates share it."""
+"""Tuning a covariance's hyperparameters by the evidence of a Gaussian process whose coordinates share it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from bochner import progress
 from bochner.arrays import Array
 from bochner.methods.base import Runs
 
-Constants = dict[str, Array]
-Pullback = Callable[[Array], Constants]
+Hyperparameters = dict[str, Array]
+Pullback = Callable[[Array], Hyperparameters]
 
 # The noise never falls below this share of the covariance's diagonal, where Cholesky's round-off takes over.
 SMALLEST_NOISE = 2e-14
@@ -26,16 +26,16 @@ MOST_INDEPENDENT = 10
 
 
 class Covariance(Protocol):
-    def start(self, runs: Runs) -> Constants:
+    def start(self, runs: Runs) -> Hyperparameters:
         """First guesses, which are also the prior's centre. "noise" is the logarithm of the noise variance."""
 
-    def matrix(self, constants: Constants, runs: Runs) -> tuple[Array, Pullback]:
+    def matrix(self, hyperparameters: Hyperparameters, runs: Runs) -> tuple[Array, Pullback]:
         """K without its noise, and the map from a symmetric W to the gradient of Σ W∘K."""
 
 
 @dataclass(frozen=True)
 class Tuned:
-    constants: Constants
+    hyperparameters: Hyperparameters
     loss: float  # log tr(CᵀK⁻¹C) + log det(K)/m + the prior's term: −2 log evidence for each number, but for a constant
 
 
@@ -57,17 +57,17 @@ def precision(matrix: Array, noise: float) -> tuple[Array, Array]:
     raise np.linalg.LinAlgError("the covariance is not positive definite")
 
 
-def tune(covariance: Covariance, runs: Runs, steps: int, starts: list[Constants]) -> Tuned:
+def tune(covariance: Covariance, runs: Runs, steps: int, starts: list[Hyperparameters]) -> Tuned:
     """L-BFGS from the best of `starts`, or from the covariance's own start if there is none."""
     from scipy.optimize import minimize
 
     origin = covariance.start(runs)
     ends = np.cumsum([np.size(value) for value in origin.values()])
 
-    def flatten(constants: Constants) -> Array:
-        return np.concatenate([np.ravel(constants.get(name, origin[name])) for name in origin])
+    def flatten(hyperparameters: Hyperparameters) -> Array:
+        return np.concatenate([np.ravel(hyperparameters.get(name, origin[name])) for name in origin])
 
-    def unflatten(vector: Array) -> Constants:
+    def unflatten(vector: Array) -> Hyperparameters:
         parts = zip(origin, np.split(vector, ends[:-1]), strict=True)
         return {name: part.reshape(np.shape(origin[name])) for name, part in parts}
 
@@ -80,9 +80,9 @@ def tune(covariance: Covariance, runs: Runs, steps: int, starts: list[Constants]
     def loss(vector: Array) -> tuple[float, Array]:
         nonlocal best
         progress.checkpoint()
-        constants = unflatten(vector)
-        matrix, pullback = covariance.matrix(constants, runs)
-        noise = float(np.exp(constants["noise"]))
+        hyperparameters = unflatten(vector)
+        matrix, pullback = covariance.matrix(hyperparameters, runs)
+        noise = float(np.exp(hyperparameters["noise"]))
         inverse, factor = precision(matrix, noise)
         weights = linalg.cho_solve((factor.T, False), runs.targets, check_finite=False)
         misfit = max(float(np.vdot(weights, runs.targets)), 1e-300)
@@ -102,7 +102,7 @@ def tune(covariance: Covariance, runs: Runs, steps: int, starts: list[Constants]
     vectors = [flatten(start) for start in starts] or [centre]
     first = min(vectors, key=lambda vector: loss(vector)[0]) if len(vectors) > 1 else vectors[0]
     reach = np.minimum(8 * widths, 30)
-    finest = np.log(GRID_STEP * np.maximum(runs.levels - 1, 1) / 2)
+    finest = np.log(GRID_STEP * np.maximum(runs.grid_levels - 1, 1) / 2)
     ceiling = flatten({n: v * 0 + (finest if n.endswith("scales") else np.inf) for n, v in origin.items()})
     bounds = np.column_stack([centre - reach, np.clip(ceiling, centre - reach, centre + reach)])
     options = {"maxfun": steps, "maxiter": steps, "maxcor": 30, "ftol": 1e-6}

@@ -5,8 +5,10 @@ from scipy import linalg
 
 from bochner import progress
 from bochner.arrays import Array, blocks, squares
-from bochner.methods.base import MANY_RUNS, Runs, left_out, tested_only
-from bochner.methods.maps import Affine, Map, chain
+from bochner.maps.base import Map
+from bochner.maps.elementary import Affine, chain
+from bochner.methods.base import MANY_RUNS, Runs, leave_one_out, on_test_set
+from bochner.model.held_out import HeldOut
 
 # Penalties below this share of ΦᵀΦ are lost in its round-off, so QR takes over, at three times the cost.
 SQUARABLE = 1e-8
@@ -34,17 +36,17 @@ def penalised(design: Array, normal: Array, penalties: Array, targets: Array) ->
     return weights, factor, targets - design @ weights
 
 
-def ridge(features: Map, penalties: Array, runs: Runs) -> tuple[Map, Array]:
-    """`penalised` on these features, as a map, and its held-out predictions."""
+def ridge(features: Map, penalties: Array, runs: Runs) -> tuple[Map, HeldOut]:
+    """`penalised` on these features, as a map, and its held-out residuals."""
     if len(runs) > MANY_RUNS:
         fitted = chain(features, Affine(_streamed(features, penalties, runs.select(~runs.tested))))
-        return fitted, tested_only(fitted, runs)
+        return fitted, on_test_set(fitted, runs)
     design = features(runs.points)
     weights, factor, residuals = penalised(design, design.T @ design, penalties, runs.targets)
     whitened = design @ factor.T
     precision = -(whitened @ whitened.T) if runs.repeated else np.zeros((len(runs), len(runs)))
     np.fill_diagonal(precision, np.maximum(1 - squares(whitened), 1e-13))
-    return chain(features, Affine(weights)), runs.targets - left_out(precision, residuals, runs)
+    return chain(features, Affine(weights)), HeldOut.of_all(-leave_one_out(precision, residuals, runs))
 
 
 def _streamed(features: Map, penalties: Array, runs: Runs) -> Array:

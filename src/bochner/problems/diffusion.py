@@ -16,7 +16,7 @@ from bochner import progress
 from bochner.arrays import Array, real_array
 from bochner.errors import InputError, checked_count
 from bochner.problems.priors import Prior
-from bochner.spaces.inputs import Inputs
+from bochner.spaces.inputs.joint import Inputs
 
 # Banded Cholesky costs n·width², and beats the general sparse solver up to about this half-width.
 WIDEST_BAND = 300

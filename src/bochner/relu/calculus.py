@@ -1,22 +1,27 @@
 """A constructed network with its guarantee, and the operations that carry the guarantee along."""
 
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from bochner.arrays import Array, blocks, real_array
+from bochner import container
+from bochner.arrays import Array, real_array
 from bochner.errors import InputError, warn
-from bochner.files import container
-from bochner.files.atomic import PathLike
+from bochner.files import PathLike
+from bochner.maps.base import Map, Tensor
+from bochner.maps.operations import sparse_product
 from bochner.records import record
 from bochner.relu.layers import beside, carry, in_turn, linear
 
+# The cost of one weight in a sparse product, in multiplications of a dense one.
+SPARSE_COST = 10
+
 
 @record("relu network")
-class Network:
+class Network(Map):
     """On the box `domain`, each output is within `error` of the function that the network was built for.
 
     The bound is proven in exact arithmetic, and has an allowance for round-off added.
@@ -51,17 +56,20 @@ class Network:
             warn(f"Row {outside.any(axis=1).argmax()} of x is outside the network's domain, where no bound holds.")
         return self(rows)
 
-    def __call__(self, rows: Array) -> Array:
-        result = np.empty((len(rows), len(self.layers[-1][1])))
-        widest = max(len(shift) for _, shift in self.layers)
-        # Each weight is read once for a block, so blocks are as tall as the cache allows, and never below 16.
-        for part in blocks(len(rows), 1, max(16, 100_000 // widest)):
-            values = rows[part].T
-            for depth, (weights, shift) in enumerate(self.layers):
-                values = weights @ (np.clip(values, 0, np.inf, out=values) if depth else values)
-                values += shift[:, None]
-            result[part] = values.T
-        return result
+    def apply(self, xp: Any, x: Tensor) -> Tensor:
+        for depth, (weights, shift) in enumerate(self.layers):
+            x = sparse_product(xp.maximum(x, 0) if depth else x, weights)
+            x += shift
+        return x
+
+    @cached_property
+    def cost(self) -> float:
+        return SPARSE_COST * self.size
+
+    @cached_property
+    def block_rows(self) -> int:
+        """Each weight is read once for a block, so blocks are as tall as the cache allows, and never below 16."""
+        return max(16, 100_000 // max(len(shift) for _, shift in self.layers))
 
     def save(self, path: PathLike) -> None:
         container.write(path, self)

@@ -1,140 +1,144 @@
-"""Drawing one field in the way that suits it: on its mesh, as an image, as a series, or as a few named values."""
+"""Drawing one quantity in the way that suits it: on its mesh, as an image, as a series, or as a few named values."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from bochner.arrays import Array
-from bochner.spaces.mesh import Mesh
+from bochner.names import split_unit
+from bochner.report.style import plain_ticks
+from bochner.spaces.outputs.outputs import FEW
+from bochner.spaces.outputs.quantity import MOST_COMPONENTS, Quantity
 
-BLUE, ORANGE, GREY = "#1f62a8", "#d9730d", "#77808a"
-# Up to this many outputs with no mesh are separate quantities, and not a series.
-FEW = 8
 # More points than a picture can show are thinned to about this many.
 MOST_DRAWN = 20_000
-
-# Names are the user's text, so a dollar sign in one must not start mathematics.
-STYLE: Any = {
-    "text.parse_math": False,
-    "axes.formatter.use_mathtext": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": 10.5,
-    "font.size": 9.5,
-    "legend.frameon": False,
-}
-
-
-def styled() -> Any:
-    return rc_context(STYLE)
-
-
-def panels(rows: int, columns: int, height: float, width: float = 9.0) -> tuple[Figure, list[Axes]]:
-    figure = Figure((width, height * rows), layout="constrained")
-    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
-
-
-def plain_ticks(axis: Any) -> None:
-    """Logarithmic ticks without mathematics, and enough of them on a short axis."""
-    low, high = axis.get_view_interval()
-    if high < 30 * low:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 3 * low else range(1, 10)))
-    axis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
-
-
-def shortened(name: str) -> str:
-    return name if len(name) <= 32 else name[:31] + "…"
+# A series is drawn on a logarithmic axis if its positions are positive and their median is below this share of the
+# last.
+LOGARITHMIC = 0.05
 
 
 @dataclass(frozen=True)
 class Canvas:
-    """Shows one component of fields of `shape`. `kind` is "map", "image", "series" or "few"."""
+    """`kind` is "map", "image", "series" or "few". Axes that are not drawn hold steps or components."""
 
-    shape: tuple[int, ...]
-    mesh: Mesh | None
-    names: tuple[str, ...] | None
+    quantity: Quantity
+
+    @cached_property
+    def drawn(self) -> tuple[int, ...]:
+        """The axes of the quantity's layout that one picture shows."""
+        quantity, layout = self.quantity, self.quantity.layout
+        if quantity.mesh is not None and quantity.mesh_axis is not None:
+            steps = quantity.time_axis
+            return (quantity.mesh_axis,) if quantity.mesh.extent > 1 or steps is None else (quantity.mesh_axis, steps)
+        if quantity.size <= FEW:
+            return ()
+        longest = np.argsort(layout, kind="stable")[-2:].tolist()
+        return tuple(sorted(longest)) if len(layout) > 1 and layout[longest[0]] > FEW // 2 else (longest[-1],)
 
     @property
     def kind(self) -> str:
-        size = int(np.prod(self.shape))
-        if self.mesh is not None:
-            extent = np.count_nonzero(np.ptp(self.mesh.points, axis=0))
-            return "map" if extent > 1 else "series"
-        if size <= FEW:
-            return "few"
-        return "image" if len(self.shape) > 1 and sorted(self.shape)[-2] > FEW // 2 else "series"
+        mesh = self.quantity.mesh
+        return "map" if mesh is not None and mesh.extent > 1 else ("few", "series", "image")[len(self.drawn)]
+
+    @property
+    def step_axis(self) -> int | None:
+        """Of a map that changes over time."""
+        return self.quantity.time_axis if self.kind == "map" else None
+
+    @property
+    def is_slice(self) -> bool:
+        """Whether it shows only the middle of a volume that has no mesh."""
+        return self.kind == "image" and self.quantity.mesh is None and self._others > MOST_COMPONENTS
+
+    @property
+    def _others(self) -> int:
+        return prod(size for k, size in enumerate(self.quantity.layout) if k not in (*self.drawn, self.step_axis))
 
     @property
     def components(self) -> int:
         """How many values a place holds, such as the three of a velocity."""
-        size = int(np.prod(self.shape))
-        if self.mesh is not None:
-            return size // self.mesh.count(self.shape)
-        return size // max(self.shape) if self.kind == "series" else 1
+        return 1 if self.kind == "few" or self.is_slice else self._others
 
     @property
     def height(self) -> float:
         """Of a panel of width 1."""
-        if self.kind != "map" or self.mesh is None:
+        if self.kind != "map" or self.quantity.mesh is None:
             return 0.7
-        across, up = np.ptp(self.mesh.points[:, self._axes()[:2]], axis=0)
+        across, up = np.ptp(self.quantity.mesh.points[:, self._space_axes()[:2]], axis=0)
         return float(np.clip(0.75 * up / across + 0.15, 0.35, 1.0))
 
+    def steps(self, field: Array, component: int) -> Array:
+        """(steps, *drawn axes) of one component. There is one step unless the map changes over time."""
+        layout = self.quantity.layout
+        leading = [*([] if self.step_axis is None else [self.step_axis]), *self.drawn]
+        arranged = np.moveaxis(np.reshape(field, layout), leading, range(len(leading)))
+        arranged = arranged.reshape(-1, *(layout[k] for k in self.drawn), self._others)
+        return arranged[..., self._others // 2 if self.is_slice else component]
+
     def part(self, field: Array, component: int) -> Array:
-        if self.mesh is not None:
-            return field.reshape(self.mesh.count(self.shape), -1)[:, component]
-        if self.kind == "image":
-            rows, columns = sorted(np.argsort(self.shape)[-2:])
-            middle = tuple(slice(None) if k in (rows, columns) else n // 2 for k, n in enumerate(self.shape))
-            return field.reshape(self.shape)[middle]
-        if self.kind == "few":
-            return field.ravel()
-        return np.moveaxis(field.reshape(self.shape), int(np.argmax(self.shape)), 0).reshape(max(self.shape), -1)[
-            :, component
-        ]
+        """What one picture shows: the last step of one component."""
+        return np.ravel(field) if self.kind == "few" else self.steps(field, component)[-1]
 
     def labels(self) -> list[str]:
-        count = int(np.prod(self.shape))
-        return list(self.names or (["output"] if count == 1 else (f"output {k + 1}" for k in range(count))))
+        quantity = self.quantity
+        if quantity.labels or (quantity.name and quantity.size > 1):
+            return quantity.value_labels()
+        return [quantity.label or "output"] if quantity.size == 1 else [f"output {k + 1}" for k in range(quantity.size)]
 
-    def series(self, *fields: Array) -> tuple[Array, ...]:
-        """The horizontal coordinate, and the fields in its order."""
-        x = np.arange(len(fields[0]), dtype=float)
-        if self.mesh is not None:
-            x = self.mesh.places(self.shape)[:, self._axes()[0]]
-        elif self.names is not None and all(name.replace(".", "", 1).lstrip("-").isdigit() for name in self.names):
-            x = np.array(self.names, dtype=float)
-        order = np.argsort(x)[:: max(1, len(x) // MOST_DRAWN)]
+    def axis_label(self, axis: int) -> str:
+        mesh = self.quantity.axes[axis]
+        if mesh is None:
+            return (
+                "step" if axis == self.quantity.time_axis else "output" if len(self.drawn) == 1 else f"index {axis + 1}"
+            )
+        return mesh.label or ("time" if axis == self.quantity.time_axis else "position")
+
+    def step_title(self, step: int) -> str:
+        assert self.step_axis is not None
+        name, unit = split_unit(self.axis_label(self.step_axis))
+        return f"{name} {self.quantity.coordinate(self.step_axis)[step]:.4g} {unit}".strip()
+
+    def series(self, axes: Any, *fields: Array, axis: int | None = None) -> tuple[Array, ...]:
+        """Label the horizontal axis, and give its coordinate and the fields in its order."""
+        axis = self.drawn[0] if axis is None else axis
+        x = self.quantity.coordinate(axis)
+        order = np.argsort(x, kind="stable")[:: max(1, len(x) // MOST_DRAWN)]
+        axes.set(xlabel=self.axis_label(axis))
+        if x.min() > 0 and np.median(x) < LOGARITHMIC * x.max():
+            axes.set(xscale="log", xlim=(x.min(), x.max()))
+            plain_ticks(axes.xaxis)
         return x[order], *(field[order] for field in fields)
 
     def paint(self, axes: Any, field: Array, title: str, **style: Any) -> Any:
         """A "map" or an "image". Returns what a colour bar needs."""
-        axes.set_title(title)
-        if self.mesh is None:
-            return axes.imshow(field, origin="lower", aspect="auto", **style)
-        order = self._axes()
-        flat = len(order) == 2 or np.ptp(self.mesh.points[:, order[2]]) == 0
+        axes.set_title(f"{title} (middle slice)" if self.is_slice else title)
+        if self.kind == "map":
+            return self._paint_map(axes, field, title, style)
+        up, across = (self.quantity.coordinate(axis) for axis in self.drawn)
+        rows, columns = (np.argsort(x, kind="stable")[:: max(1, len(x) // 600)] for x in (up, across))
+        axes.set(ylabel=self.axis_label(self.drawn[0]), xlabel=self.axis_label(self.drawn[1]))
+        return axes.pcolormesh(across[columns], up[rows], field[np.ix_(rows, columns)], shading="nearest", **style)
+
+    def _paint_map(self, axes: Any, field: Array, title: str, style: dict[str, Any]) -> Any:
+        mesh, order = self.quantity.mesh, self._space_axes()
+        assert mesh is not None
         axes.set_aspect("equal")
         axes.margins(0)
-        if flat and self.mesh.cells is not None and self.mesh.cells.shape[1] == 3:
-            x, y = self.mesh.points[:, order[:2]].T
-            if self.mesh.place(self.shape) == "cell":
-                return axes.tripcolor(x, y, self.mesh.cells, facecolors=field[self.mesh.parents], **style)
+        if mesh.extent == 2 and mesh.cells is not None and mesh.cells.shape[1] == 3:
+            x, y = mesh.points[:, order[:2]].T
+            if mesh.association == "cell":
+                return axes.tripcolor(x, y, mesh.cells, facecolors=field[mesh.parents], **style)
             if np.isnan(field).any():
-                known = np.isfinite(field)[self.mesh.cells]
-                means = np.nan_to_num(field)[self.mesh.cells].sum(axis=1) / np.maximum(known.sum(axis=1), 1)
-                return axes.tripcolor(
-                    x, y, self.mesh.cells, facecolors=np.where(known.any(axis=1), means, np.nan), **style
-                )
-            return axes.tripcolor(x, y, self.mesh.cells, field, shading="gouraud", **style)
-        places = self.mesh.places(self.shape)
+                known = np.isfinite(field)[mesh.cells]
+                means = np.nan_to_num(field)[mesh.cells].sum(axis=1) / np.maximum(known.sum(axis=1), 1)
+                return axes.tripcolor(x, y, mesh.cells, facecolors=np.where(known.any(axis=1), means, np.nan), **style)
+            return axes.tripcolor(x, y, mesh.cells, field, shading="gouraud", **style)
+        places = mesh.positions
         shown = np.arange(len(places))
-        if not flat:  # a solid is cut through its middle
+        if mesh.extent == 3 and (mesh.cells is None or mesh.cells.shape[1] == 4):  # a solid is cut through its middle
             depth = np.abs(places[:, order[2]] - np.median(places[:, order[2]]))
             shown = np.flatnonzero(depth <= np.quantile(depth, min(1.0, 1.5 * len(places) ** (-1 / 3))))
             axes.set_title(f"{title} (middle section)")
@@ -143,8 +147,8 @@ class Canvas:
         size = float(np.clip(20_000 / len(shown), 4, 30))
         return axes.scatter(*places[shown][:, order[:2]].T, c=field[shown], s=size, linewidths=0, **style)
 
-    def _axes(self) -> Array:
-        """The space axes to draw along, then the one of least extent."""
-        assert self.mesh is not None
-        by_extent = np.argsort(-np.ptp(self.mesh.points, axis=0), kind="stable")
-        return np.r_[np.sort(by_extent[:2]), by_extent[2:]] if self.kind == "map" else by_extent
+    def _space_axes(self) -> Array:
+        """The two to draw along, and then the one of least extent."""
+        assert self.quantity.mesh is not None
+        by_extent = np.argsort(-np.ptp(self.quantity.mesh.points, axis=0), kind="stable")
+        return np.r_[np.sort(by_extent[:2]), by_extent[2:]]

@@ -1,42 +1,72 @@
 """The report's plots. Each takes a surrogate and gives a Matplotlib figure, to show in a notebook or to `savefig`.
 
-Where a place holds several values, `component` chooses one.
+Of a dict of quantities, pass one: `s["stress"]`. Where a place holds several values, `component` chooses one.
+
+Examples
+--------
+>>> bochner.plots.mean_and_spread(s).axes[0].get_xlabel()
+'position'
+>>> bochner.plots.comparison(s, [1.0, 2.0], 2 * np.exp(-t)).savefig("comparison.png")
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, NullFormatter
+from numpy.typing import ArrayLike
 
-from bochner.arrays import Array, squares
-from bochner.report.canvas import BLUE, FEW, GREY, ORANGE, Canvas, panels, plain_ticks, shortened, styled
-from bochner.surrogate.model import Surrogate
-from bochner.surrogate.sensitivity import Sobol
+from bochner.analysis.quantities import Analysis
+from bochner.analysis.sampling import OfRuns
+from bochner.analysis.statistics import Statistics
+from bochner.arrays import Array
+from bochner.errors import InputError, listing
+from bochner.report.canvas import Canvas
+from bochner.report.scalars import Number, histograms, index_grid, parity
+from bochner.report.style import BLUE, ORANGE, panels, plain_ticks, shortened, styled
+from bochner.spaces.inputs.joint import PointsLike
+from bochner.surrogate.surrogate import Surrogate
 
 MOST_BARS, MOST_MAPS = 15, 6
 MOST_DOTS = 6_000
+# Of a map that changes over time, up to this many steps are drawn.
+MOST_STEPS = 48
 
 
-def canvas(s: Surrogate) -> Canvas:
-    return Canvas(s.field_shape, s.mesh, s.output_names)
+def canvas(s: Surrogate[Any]) -> Canvas:
+    return Canvas(_one_array(s).outputs.merged().quantities[0])
+
+
+def _one_array(s: Surrogate[Any]) -> Surrogate[Array]:
+    if not s.outputs.as_dict:
+        return s
+    if len(s.outputs) > 1:
+        raise InputError(
+            f"Plot one quantity, as in s[{s.outputs.names[0]!r}]. The quantities are {listing(s.outputs.names)}."
+        )
+    return s[s.outputs.names[0]]
 
 
 @styled()
-def held_out(s: Surrogate) -> Figure:
-    """Predictions of runs that were held out against their true values, and each run's error."""
-    known, rng = s.validation, np.random.default_rng(0)
-    truth = s.sample.targets[known.rows]
-    moving = np.flatnonzero(known.node_error) if known.node_error.any() else np.arange(len(s.basis.offset))
-    nodes = rng.permutation(moving)[: max(1, MOST_DOTS // len(truth))]
-    true, predicted = (s.basis.offset[nodes] + c @ s.basis.vectors[:, nodes] for c in (truth, known.held_out))
+def held_out(s: Surrogate[Any]) -> Figure:
+    """Predictions of runs that were held out against their true values, and each run's error.
+
+    Of several quantities it shows the one that is fitted worst.
+    """
+    part, quantity = s.model.parts[s.model.worst], s.outputs.quantities[s.model.worst]
+    known, rng = part.validation, np.random.default_rng(0)
+    moving = np.flatnonzero(known.node_error) if known.node_error.any() else np.arange(quantity.size)
+    predicted, true = part.held_out_fields(
+        slice(None), rng.permutation(moving)[: max(1, MOST_DOTS // len(known.held_out))]
+    )
     figure, (left, right) = panels(1, 2, 3.4)
-    left.axline((true.mean(), true.mean()), slope=1, color=GREY, linewidth=0.8)
-    left.plot(true.ravel(), predicted.ravel(), ".", color=BLUE, markersize=3, alpha=0.5)
-    left.set(xlabel="simulator", ylabel="surrogate, not trained on that run", title="Held-out values")
-    errors = np.sort(np.sqrt(squares(s.basis.seen(known.held_out - truth)))) / s.sample.size
+    parity(left, true, predicted)
+    title = f"Held-out values of {shortened(quantity.label)}" if quantity.name else "Held-out values"
+    left.set(xlabel="simulator", ylabel="surrogate, not trained on that run", title=title)
+    errors = np.sort(known.run_errors)
     right.plot(np.linspace(0, 100, len(errors)), errors, color=BLUE)
-    right.axhline(s.error, color=ORANGE, linestyle="--", label=f"root mean square, {s.error:.2g}")
+    right.axhline(known.error, color=ORANGE, linestyle="--", label=f"root mean square, {known.error:.2g}")
     right.set(xlabel="% of runs", ylabel="relative error", title="Error of each held-out run")
     if errors[0] > 0:
         right.set_yscale("log")
@@ -46,7 +76,7 @@ def held_out(s: Surrogate) -> Figure:
 
 
 @styled()
-def learning_curve(s: Surrogate) -> Figure:
+def learning_curve(s: Surrogate[Any]) -> Figure:
     """The error against the number of runs, and where it is heading."""
     curve = s.learning_curve
     figure, (axes,) = panels(1, 1, 3.2, 6.0)
@@ -65,48 +95,71 @@ def learning_curve(s: Surrogate) -> Figure:
 
 
 @styled()
-def mean_and_spread(s: Surrogate, component: int = 0, of_runs: bool = False) -> Figure:
-    """Maps of the mean and the standard deviation, or the mean with a 90% band.
+def mean_and_spread(s: Surrogate[Any], component: int = 0, of_runs: bool = False) -> Figure:
+    """Maps of the mean and the standard deviation, at each time if there are several; or the mean with a 90% band.
 
     With `of_runs` they describe the runs themselves, which needs no distribution of the inputs.
     """
-    view, statistics = canvas(s), s.statistics_of_runs if of_runs else s.statistics
-    mean = view.part(statistics.mean(), component)
-    if view.kind in ("map", "image"):
-        figure, pair = panels(1, 2, 4.5 * view.height)
-        deviation = view.part(np.sqrt(statistics.variance()), component)
-        for axes, field, title, colours in zip(
-            pair, (mean, deviation), ("Mean", "Standard deviation"), ("viridis", "magma_r"), strict=True
-        ):
-            figure.colorbar(view.paint(axes, field, title, cmap=colours), ax=axes, shrink=0.8)
-        return figure
+    s = _one_array(s)
+    view, analysis = canvas(s), Analysis.of(OfRuns(s.model)) if of_runs else s.analysis
     if view.kind == "few":
-        columns = min(len(mean), FEW // 2)
-        figure, each = panels(-(-len(mean) // columns), columns, 2.6, max(5.0, 2.25 * columns))
-        fields = s.basis.fields(np.concatenate(list(statistics.sampler.draws[:, :4096])))
-        for axes, values, name in zip(each, fields.T, view.labels(), strict=False):
-            axes.hist(values, 50 if np.ptp(values) > 1e-12 * abs(values[0]) else 1, color=BLUE, alpha=0.7)
-            axes.axvline(values.mean(), color=ORANGE, label="mean")
-            axes.set(title=shortened(name), yticks=[])
-        each[0].legend()
-        for axes in each[len(mean) :]:
-            axes.remove()
+        places = {
+            int(column): (k, j)
+            for k, own in enumerate(s.outputs.columns)
+            for j, column in enumerate(np.arange(s.outputs.size)[own])
+        }
+        return histograms(analysis, [Number(label, *places[column]) for column, label in enumerate(view.labels())])
+    mean = np.asarray(analysis.each(Statistics.mean))
+    if view.kind == "series":
+        low, high = np.asarray(analysis.at_levels(Statistics.quantile, [0.05, 0.95]))
+        figure, (axes,) = panels(1, 1, 3.2)
+        x, mean, low, high = view.series(axes, *(view.part(field, component) for field in (mean, low, high)))
+        axes.fill_between(x, low, high, color=BLUE, alpha=0.2, linewidth=0, label="5% to 95%")
+        axes.plot(x, mean, color=BLUE, label="mean")
+        axes.set(ylabel=shortened(view.quantity.label))
+        axes.legend()
         return figure
-    low, high = (view.part(field, component) for field in statistics.quantile(np.array([0.05, 0.95])))
-    x, mean, low, high = view.series(mean, low, high)
-    figure, (axes,) = panels(1, 1, 3.2)
-    axes.fill_between(x, low, high, color=BLUE, alpha=0.2, linewidth=0, label="5% to 95%")
-    axes.plot(x, mean, color=BLUE, label="mean")
-    axes.set(xlabel="output" if s.mesh is None else "position")
-    axes.legend()
+    deviation = np.sqrt(np.asarray(analysis.each(Statistics.variance)))
+    shown = [
+        ("Mean", view.steps(mean, component), "viridis"),
+        ("Standard deviation", view.steps(deviation, component), "magma_r"),
+    ]
+    if view.step_axis is not None:
+        return _over_time(view, shown)
+    figure, pair = panels(1, 2, 4.5 * view.height)
+    for axes, (title, (field,), colours) in zip(pair, shown, strict=True):
+        figure.colorbar(
+            view.paint(axes, field, title, cmap=colours), ax=axes, shrink=0.8, label=shortened(view.quantity.label)
+        )
+    return figure
+
+
+def _over_time(view: Canvas, shown: Sequence[tuple[str, Array, str]]) -> Figure:
+    """A block of small maps on one colour scale for each (title, fields, colours)."""
+    count = len(shown[0][1])
+    steps = np.unique(np.linspace(0, count - 1, MOST_STEPS).round().astype(int))
+    columns = min(len(steps), 5 if len(steps) <= 25 else 8)
+    rows = -(-len(steps) // columns)
+    figure = Figure(
+        (9.0, len(shown) * (0.5 + rows * (0.3 + min(8 / columns, 3.0) * view.height))), layout="constrained"
+    )
+    for block, (title, fields, colours) in zip(figure.subfigures(len(shown), squeeze=False).flat, shown, strict=True):
+        each = block.subplots(rows, columns, squeeze=False).ravel()
+        for axes, step in zip(each, steps, strict=False):
+            painted = view.paint(axes, fields[step], "", cmap=colours, vmin=fields.min(), vmax=fields.max())
+            axes.set_title(view.step_title(step), fontsize=8.5)
+        for axes in each:
+            axes.set_axis_off()
+        block.colorbar(painted, ax=list(each), shrink=0.8, label=shortened(view.quantity.label))
+        block.suptitle(title if len(steps) == count else f"{title}, at {len(steps)} of the {count} steps")
     return figure
 
 
 @styled()
-def sensitivity_bars(s: Surrogate, groups: Any = None) -> Figure:
+def sensitivity_bars(s: Surrogate[Any], groups: Any = None) -> Figure:
     """First-order and total Sobol indices in the V-norm, with their error bars, for the most influential inputs."""
-    sobol = s.sobol(groups)
-    order = _most_influential(sobol, MOST_BARS)
+    sobol = _one_array(s).sobol(groups)
+    order = most_influential(sobol.total, MOST_BARS)
     figure, (axes,) = panels(1, 1, 0.9 + 0.32 * len(order), 7.0)
     rows = np.arange(len(order))
     bars: Any = {"height": 0.38, "error_kw": {"linewidth": 0.8, "ecolor": "#333"}}
@@ -119,46 +172,61 @@ def sensitivity_bars(s: Surrogate, groups: Any = None) -> Figure:
 
 
 @styled()
-def sensitivity_maps(s: Surrogate, component: int = 0, groups: Any = None) -> Figure:
-    """Pointwise total Sobol indices of the most influential inputs. They are blank where the output never varies."""
+def sensitivity_maps(s: Surrogate[Any], component: int = 0, groups: Any = None) -> Figure:
+    """Pointwise total Sobol indices of the most influential inputs. They are blank where the output never varies.
+
+    A map that changes over time is shown at its last step, under the indices of the whole field at every step.
+    """
+    s = _one_array(s)
     view, sobol = canvas(s), s.sobol(groups)
-    order = _most_influential(sobol, MOST_BARS if view.kind == "few" else MOST_MAPS)
-    names = [shortened(sobol.names[j]) for j in order]
-    fields = [view.part(field, component) for field in sobol.total_fields(order.tolist())]
+    order = most_influential(sobol.total, MOST_BARS if view.kind == "few" else MOST_MAPS)
+    names, totals = [shortened(sobol.names[j]) for j in order], sobol.total_fields(order.tolist())
+    fields = [view.part(field, component) for field in totals]
+    if view.kind == "few":
+        return index_grid(np.array(fields), names, view.labels())
     if view.kind == "series":
         figure, (axes,) = panels(1, 1, 3.2)
-        x, *fields = view.series(*fields)
-        lines = [axes.plot(x, field)[0] for field in fields]
-        axes.set(xlabel="output" if s.mesh is None else "position", ylabel="total index", ylim=(-0.02, 1.02))
-        figure.legend(lines, names, loc="outside right upper")
+        _index_lines(axes, view.series(axes, *fields), names)
         return figure
-    scale: Any = {"cmap": "YlOrRd", "vmin": 0, "vmax": max(np.nan_to_num(fields).max(), 1e-3)}
-    if view.kind == "few":
-        figure, each = panels(1, 1, 1.2 + 0.3 * len(order), 3.5 + 0.7 * len(fields[0]))
-        painted = each[0].imshow(np.array(fields), aspect="auto", **scale)
-        each[0].set_yticks(range(len(names)), names)
-        each[0].set_xticks(range(len(fields[0])), map(shortened, view.labels()), rotation=30, ha="right")
+    columns = min(len(order), 2 if len(order) == 4 or view.height < 0.5 else 3)
+    rows = -(-len(order) // columns)
+    height = rows * 9 / max(columns, 2) * view.height
+    if view.step_axis is None:
+        maps: Any = (figure := Figure((4.5 * min(columns, 2), height), layout="constrained"))
     else:
-        columns = min(len(order), 2 if len(order) == 4 or view.height < 0.5 else 3)
-        figure, each = panels(
-            -(-len(order) // columns), columns, 9 / max(columns, 2) * view.height, 4.5 * min(columns, 2)
-        )
-        for axes, field, name in zip(each, fields, names, strict=False):
-            painted = view.paint(axes, field, name, **scale)
-        for axes in each[len(order) :]:
-            axes.set_axis_off()
-    figure.colorbar(painted, ax=each, shrink=0.8, label="total index")
+        figure = Figure((9.0, 3.0 + height), layout="constrained")
+        top, maps = figure.subfigures(2, squeeze=False, height_ratios=[3.0, height]).flat
+        variance = view.steps(s.variance(), component)
+        weights = variance / np.where(variance.any(axis=1), variance.sum(axis=1), np.nan)[:, None]
+        by_step = [(np.nan_to_num(view.steps(field, component)) * weights).sum(axis=1) for field in totals]
+        _index_lines(axes := top.subplots(), view.series(axes, *by_step, axis=view.step_axis), names)
+        maps.suptitle(f"At {view.step_title(-1)}")
+    each = list(maps.subplots(rows, columns, squeeze=False).flat)
+    for axes, field, name in zip(each, fields, names, strict=False):
+        painted = view.paint(axes, field, name, cmap="YlOrRd", vmin=0, vmax=max(np.nan_to_num(fields).max(), 1e-3))
+    for axes in each[len(order) :]:
+        axes.set_axis_off()
+    maps.colorbar(painted, ax=each, shrink=0.8, label="total index")
     return figure
 
 
+def _index_lines(axes: Any, series: Sequence[Array], names: Sequence[str]) -> None:
+    lines = [axes.plot(series[0], index)[0] for index in series[1:]]
+    axes.set(ylabel="total index", ylim=(-0.02, 1.02))
+    axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1))
+
+
 @styled()
-def comparison(s: Surrogate, point: Array, truth: Array, component: int = 0) -> Figure:
+def comparison(s: Surrogate[Any], point: PointsLike, truth: ArrayLike, component: int = 0) -> Figure:
     """One run of the simulator beside the surrogate's prediction of it."""
+    s = _one_array(s)
     view = canvas(s)
     true, predicted = view.part(np.asarray(truth), component), view.part(s.predict(point)[0], component)
     if view.kind not in ("map", "image"):
         figure, (axes,) = panels(1, 1, 3.2)
-        x, true, predicted = view.series(true, predicted)
+        x = np.arange(len(true))
+        if view.kind == "series":
+            x, true, predicted = view.series(axes, true, predicted)
         axes.plot(x, true, color=BLUE, label="simulator")
         axes.plot(x, predicted, "--", color=ORANGE, label="surrogate")
         axes.legend()
@@ -173,5 +241,5 @@ def comparison(s: Surrogate, point: Array, truth: Array, component: int = 0) -> 
     return figure
 
 
-def _most_influential(sobol: Sobol, count: int) -> Array:
-    return np.argsort(-np.nan_to_num(sobol.total), kind="stable")[:count]
+def most_influential(totals: Array, count: int) -> Array:
+    return np.argsort(-np.nan_to_num(totals), kind="stable")[:count]

@@ -1,7 +1,5 @@
 """The page that sets the posterior beside the prior."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import special
@@ -9,13 +7,13 @@ from threadpoolctl import threadpool_limits
 
 from bochner import progress
 from bochner.arrays import Array
-from bochner.files.atomic import PathLike, check_writable
+from bochner.files import PathLike, check_writable
 from bochner.inverse.calibration import Calibration
-from bochner.inverse.cloud import Cloud, resampled
-from bochner.inverse.datamap import checked_data
 from bochner.inverse.posterior import Estimate, Posterior
-from bochner.report.canvas import BLUE, GREY, ORANGE, panels, shortened, styled
+from bochner.inverse.problem.sensors import DataLike
+from bochner.inverse.samplers.weighted import WeightedSample, resampled
 from bochner.report.rendering import embedded, write_page
+from bochner.report.style import BLUE, GREY, ORANGE, panels, shortened, styled
 
 MOST_SETS, MOST_PANELS, MOST_ROWS = 3, 8, 30
 DRAWS = 4_096
@@ -23,22 +21,43 @@ DRAWS = 4_096
 
 def write_posterior(
     post: Posterior,
-    data: Any,
+    data: DataLike,
     path: PathLike,
     title: str = "Posterior",
     calibration: Calibration | None = None,
     estimate: Estimate | None = None,
 ) -> None:
-    """One self-contained page for the first few data sets. `estimate` saves computing `post.expect(data)` again."""
+    """Write one self-contained page that sets the posterior beside the prior, for the first few data sets.
+
+    Parameters
+    ----------
+    post : Posterior
+    data : array (n, sensors), data frame, or dict by sensor
+    path : str or path
+    title : str
+    calibration : optional
+        What `post.calibrate` gave, to show it too.
+    estimate : Estimate, optional
+        What `post.expect(data)` gave, to save computing it again.
+
+    Examples
+    --------
+    >>> bochner.write_posterior(post, [2.0, 0.6], "posterior.html")
+    >>> Path("posterior.html").exists()
+    True
+    """
     check_writable(path)
     solver, forward = post.solver, post.solver.forward
-    rows = checked_data(data, forward.sensors)
+    rows = forward.sensors.rows(data)
     estimate = estimate or post.expect(rows)
     sets = []
     with progress.showing("Writing the page"), threadpool_limits(1):
         prior, mean, std = solver.prior(), solver.prior_moments[0], np.sqrt(solver.prior_moments[1])
         for k, datum in enumerate(rows[:MOST_SETS]):
-            cloud, left = solver.cloud(datum)[0], np.divide(estimate.std[k], std, out=np.ones_like(std), where=std > 0)
+            sample, left = (
+                solver.weighted_sample(datum)[0],
+                np.divide(estimate.std[k], std, out=np.ones_like(std), where=std > 0),
+            )
             order = np.argsort(left, kind="stable")
             columns = post.names, mean, std, estimate.mean[k], estimate.std[k], estimate.error[k], left
             sets.append(
@@ -47,19 +66,19 @@ def write_posterior(
                     "missing": int(np.isnan(datum).sum()),
                     "evidence": estimate.log_evidence[k],
                     "rows": [[column[j] for column in columns] for j in order[:MOST_ROWS]],
-                    "marginals": embedded(marginals(post, prior, cloud, order[:MOST_PANELS])),
-                    "fit": embedded(sensor_fit(post, cloud, datum)),
+                    "marginals": embedded(marginals(post, prior, sample, order[:MOST_PANELS])),
+                    "fit": embedded(sensor_fit(post, sample, datum)),
                 }
             )
-    counts = {"count": len(rows), "unreliable": int((~estimate.reliable).sum()), "sensors": forward.sensors}
+    counts = {"count": len(rows), "unreliable": int((~estimate.reliable).sum()), "sensors": forward.sensors.count}
     ranks = calibration and embedded(rank_histogram(calibration))
     write_page(
         "posterior.html", path, title=title, sets=sets, notes=post.notes, calibration=calibration, ranks=ranks, **counts
     )
 
 
-def _draws(cloud: Cloud, count: int) -> Array:
-    return resampled(cloud.weights, count, np.random.default_rng(0))
+def _draws(sample: WeightedSample, count: int) -> Array:
+    return resampled(sample.weights, count, np.random.default_rng(0))
 
 
 def _density(values: Array) -> tuple[Array, Array]:
@@ -68,10 +87,10 @@ def _density(values: Array) -> tuple[Array, Array]:
 
 
 @styled()
-def marginals(post: Posterior, prior: Cloud, cloud: Cloud, chosen: Array) -> Figure:
+def marginals(post: Posterior, prior: WeightedSample, sample: WeightedSample, chosen: Array) -> Figure:
     expand, columns = post.solver.forward.expand, min(len(chosen), 4)
     figure, each = panels(-(-len(chosen) // columns), columns, 2.1, max(4.5, 2.25 * columns))
-    drawn = prior.features[:DRAWS], cloud.features[_draws(cloud, DRAWS)]
+    drawn = prior.features[:DRAWS], sample.features[_draws(sample, DRAWS)]
     for axes, j in zip(each, chosen, strict=False):
         values = (f[:, j] if expand is None else f @ expand.matrix[:, j] + np.asarray(expand.shift)[j] for f in drawn)
         (before, wide), (after, narrow) = map(_density, values)
@@ -88,10 +107,10 @@ def marginals(post: Posterior, prior: Cloud, cloud: Cloud, chosen: Array) -> Fig
 
 
 @styled()
-def sensor_fit(post: Posterior, cloud: Cloud, datum: Array) -> Figure:
+def sensor_fit(post: Posterior, sample: WeightedSample, datum: Array) -> Figure:
     """The data beside what the prior and the posterior expect, noise included."""
     solver, rng = post.solver, np.random.default_rng(0)
-    fitted = solver.forward.at(special.ndtr(cloud.scores[_draws(cloud, 400)].astype(float)))[0]
+    fitted = solver.forward.at(special.ndtr(sample.scores[_draws(sample, 400)].astype(float)))[0]
     figure, (axes,) = panels(1, 1, 2.8)
     places = np.arange(1, len(datum) + 1)
     for predicted, colour, label in [

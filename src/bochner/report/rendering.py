@@ -7,8 +7,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from bochner.files.atomic import PathLike, replacing
-from bochner.report.canvas import styled
+from bochner.files import PathLike, replacing
+from bochner.report.style import styled
 
 
 def write_page(template: str, path: PathLike, **contents: Any) -> None:

@@ -1,1 +1,1 @@
-"""Inputs and their distributions; the Hilbert space of fields and its reduction."""
+"""Inputs and their distributions, outputs and their norms, and designs."""

@@ -37,11 +37,9 @@ def levels(points: Array) -> Array:
     ordered = np.sort(points, axis=0)
     counts = 1 + np.count_nonzero(ordered[1:] != ordered[:-1], axis=0)
     few = counts <= min(len(points) // 2, 32)
-    return (
-        np.where(few & (counts <= len(np.unique(points, axis=0)) // 2), counts, np.inf)
-        if few.any()
-        else np.inf * counts
-    )
+    if few.any():
+        few &= counts <= len(np.unique(points, axis=0)) // 2
+    return np.where(few, counts, np.inf)
 
 
 def is_one_at_a_time(points: Array) -> bool:
@@ -75,7 +73,7 @@ def dependent_pair(points: Array) -> tuple[int, int, float] | None:
     return (int(first), int(second), strongest) if abs(strongest) > max(limit, 0.05) else None
 
 
-def alike(points: Array, sample: Array) -> bool:
+def same_distribution(points: Array, sample: Array) -> bool:
     """Whether the points could have the law of the large `sample`, judged by their marginals and correlations."""
     ranks = np.column_stack([np.searchsorted(np.sort(s), p) for s, p in zip(sample.T, points.T, strict=True)])
     if len(not_uniform(2 * ranks / len(sample) - 1)) or np.isfinite(levels(points)).any():
@@ -87,10 +85,10 @@ def separating(points: Array, chosen: Array) -> Array:
     """The columns in which the `chosen` rows lie apart from the others, to one side or to both."""
     from scipy.stats import mannwhitneyu
 
-    traits = np.hstack([points, np.abs(points - np.median(points, axis=0))])
+    features = np.hstack([points, np.abs(points - np.median(points, axis=0))])
     with np.errstate(invalid="ignore", divide="ignore"):
-        chance = mannwhitneyu(traits[chosen], traits[~chosen], method="asymptotic").pvalue
-    return np.unique(np.flatnonzero(chance < 0.02 / traits.shape[1]) % points.shape[1])
+        chance = mannwhitneyu(features[chosen], features[~chosen], method="asymptotic").pvalue
+    return np.unique(np.flatnonzero(chance < 0.02 / features.shape[1]) % points.shape[1])
 
 
 def nearest_failed(sound: Array, failed: Array | None, points: Array) -> Array:
@@ -107,6 +105,6 @@ def nearest_failed(sound: Array, failed: Array | None, points: Array) -> Array:
 def uncovered(points: Array, sample: Array) -> Array:
     """The columns in which much more of the large `sample` lies beyond the points than chance allows."""
     count = len(np.unique(points, axis=0))
-    beyond = ((sample < points.min(axis=0)) | (sample > points.max(axis=0))).mean(axis=0)
+    beyond = ((sample < points.min(axis=0) - 1e-9) | (sample > points.max(axis=0) + 1e-9)).mean(axis=0)
     levels = np.array([len(np.unique(column)) for column in points.T])
     return np.flatnonzero(beyond > 0.05 + np.maximum((3 + np.log(points.shape[1] / FALSE_ALARM)) / count, 1 / levels))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from bochner import problems
-from bochner.inverse.constructed import Construction
-from bochner.inverse.noise import Laplace
+from bochner.inverse.amortized.boxes import Box
+from bochner.inverse.amortized.constructed import Construction
 from bochner.inverse.posterior import Posterior, invert
-from bochner.inverse.regions import Box
-from bochner.report.canvas import panels, styled
-from bochner.spaces.inputs import Inputs
+from bochner.inverse.problem.likelihoods import Laplace
+from bochner.report.style import panels, styled
+from bochner.spaces.inputs.joint import Inputs
 from bochner.studies.notebook import Finding, Notebook, Result, Row, column, curves, slope, where
 
 MODELS = (
@@ -146,7 +146,7 @@ def smoothness(noise: str, level: float, points: int) -> Row:
     """Polynomial interpolation of the exact map of one sensor, which `amortize` offers only for Gaussian noise."""
     post, box = _posterior(MODELS[0], 1, level, points, noise == "Laplace")
     weighing, data = post.solver.weighing(0), box.data(np.linspace(-1, 1, 1001)[:, None])
-    exact = weighing.moments(data, window=np.inf)
+    exact = weighing.moments(data, windowed=False)
     built = {degree: Construction(weighing, box).polynomial(degree) for degree in (2, 4, 8, 16, 32, 64, 128)}
     return {
         "errors": [[degree, np.abs(fitted(data) - exact.mean).max()] for degree, fitted in built.items()],

@@ -9,10 +9,12 @@ import numpy as np
 
 from bochner import problems
 from bochner.arrays import Array
-from bochner.methods.network.perceptron import hidden
+from bochner.maps.perceptron import hidden
 from bochner.methods.settings import Lasso, Network, ReluLasso
-from bochner.report.canvas import Canvas, panels, plain_ticks, styled
-from bochner.spaces.mesh import Mesh
+from bochner.report.canvas import Canvas
+from bochner.report.style import panels, plain_ticks, styled
+from bochner.spaces.outputs.mesh import Mesh
+from bochner.spaces.outputs.quantity import Quantity
 from bochner.studies.notebook import Finding, Notebook, Result, Row, column, curves, slope, where
 from bochner.studies.quadrature import sparse_grid
 from bochner.surrogate.fitting import fit
@@ -91,7 +93,10 @@ def affine(notebook: Notebook) -> Result:
         axes.set(xlabel=f"{norm} error")
 
     truth, early = problem(PICTURED)[0], notebook.row(affine_network, activation="tanh", loss="mse", epochs=2)
-    view, (second, each) = Canvas(truth.shape, Mesh(problem.points, problem.cells), None), panels(1, 3, 3.0, 10.5)
+    view, (second, each) = (
+        Canvas(Quantity("", truth.shape).on(Mesh(problem.points, problem.cells))),
+        panels(1, 3, 3.0, 10.5),
+    )
     fields = {
         "After 2 epochs": early["field"],
         f"After {rows[0]['epochs run']} epochs": rows[0]["field"],

@@ -10,9 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bochner import progress
-from bochner.files.atomic import replacing
-from bochner.files.container import reading
-from bochner.report.canvas import plain_ticks
+from bochner.files import reading, replacing
+from bochner.report.style import plain_ticks
 
 Row = dict[str, Any]
 

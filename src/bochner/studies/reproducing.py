@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from bochner import progress
+from bochner.data.writing import write_table
 from bochner.errors import InputError, checked_count, listing
-from bochner.files.atomic import PathLike, replacing
-from bochner.files.tables import write_table
-from bochner.report.canvas import styled
+from bochner.files import PathLike, replacing
 from bochner.report.rendering import embedded, write_page
+from bochner.report.style import styled
 from bochner.studies import inversion, learning
 from bochner.studies.notebook import Notebook, Result, Size
 

@@ -1,1 +1,1 @@
-"""From runs to a surrogate: checking, fitting, validating and blending; and the statistics of the result."""
+"""`fit`, and the `Surrogate` that users hold."""

@@ -1,110 +1,172 @@
-"""`fit`: check, reduce, search, blend, and measure the error."""
+"""`fit`: bring the arguments to one form, and hand them to the fitting pipeline."""
 
-import math
 import os
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, Literal, TypeAlias, overload
 
-import numpy as np
-from threadpoolctl import threadpool_limits
+from numpy.typing import ArrayLike
+from scipy import sparse
 
 from bochner import progress
 from bochner.arrays import Array
+from bochner.data.combining import concatenated, has_mesh_for_each_run, on_own_meshes
+from bochner.data.readers.runs import read_runs
+from bochner.data.runs import RunTable, from_arguments
 from bochner.errors import InputError, checked_count, listing, warn
-from bochner.files.runs import StoredRuns, read_runs
-from bochner.files.store import RunSet
-from bochner.methods.base import EFFORTS, Effort
+from bochner.files import PathLike
+from bochner.fitting.checks import checked
+from bochner.fitting.pipeline import fit_model
+from bochner.fitting.scales import separate_mixed_columns
+from bochner.methods.base import EFFORTS
+from bochner.methods.registry import METHODS
 from bochner.methods.settings import Lasso, Network
-from bochner.spaces.gram import checked_gram
-from bochner.spaces.mesh import Mesh
-from bochner.spaces.reduction import Columns, Reduction, reduce
-from bochner.surrogate import scales
-from bochner.surrogate.automatic import choose
-from bochner.surrogate.checks import FEWEST_RUNS, Checked, checked
-from bochner.surrogate.doubts import doubts
-from bochner.surrogate.model import Surrogate
-from bochner.surrogate.named import fit_named
-from bochner.surrogate.reduced import MOST_SAMPLED, Parts, Reduced
-from bochner.surrogate.search import METHODS
-from bochner.surrogate.summary import NO_BETTER
-from bochner.surrogate.widening import reduce_with_room
+from bochner.model.model import Model
+from bochner.model.summary import NO_BETTER
+from bochner.names import name_order, row_names, square_by_name
+from bochner.spaces.inputs.joint import InputsLike, PointsLike, as_inputs
+from bochner.spaces.outputs.gram import checked_gram
+from bochner.spaces.outputs.mesh import Mesh
+from bochner.spaces.outputs.quantity import Quantity
+from bochner.surrogate.surrogate import Surrogate
 
-# Below this many values, threads slow the reduction down.
-THREADED = 5_000_000
+EffortName: TypeAlias = Literal["quick", "normal", "thorough"]
+# Points; or stored runs, as a run table, a path, or a list of those.
+RunsLike: TypeAlias = PointsLike | RunTable | PathLike | Sequence[RunTable | PathLike]
+# Weights, a dense or sparse matrix, "l2" or "h1", or a dict of those by quantity.
+GramLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix | Mapping[str, Any]
+# A mesh or positions; a tuple with one for each axis; a dict by quantity; or a list with one for each run.
+MeshLike: TypeAlias = Mesh | ArrayLike | Sequence[Mesh | ArrayLike | None] | Mapping[str, Any]
 
 
+@overload
 def fit(
-    params: Any,
-    values: Any = None,
-    inputs: Any = None,
-    gram: Any = None,
+    params: RunsLike,
+    values: Mapping[str, ArrayLike],
+    inputs: InputsLike | None = None,
+    gram: GramLike | None = None,
     method: str | Lasso | Network = "auto",
-    effort: str = "normal",
+    effort: EffortName = "normal",
     seed: int = 0,
     *,
     transforms: bool = True,
     drop_failed: bool = False,
-    mesh: Mesh | None = None,
-) -> Surrogate:
-    """Learn the map from a simulator's inputs to its whole output field.
+    mesh: MeshLike | None = None,
+    units: str | Mapping[str, str] | None = None,
+    exclude: Iterable[int | str] = (),
+) -> Surrogate[dict[str, Array]]: ...
 
-    params: (m, d) array or data frame, one run a row. A frame's columns are matched to the inputs by name.
-        Without `values`, stored runs: what `run` or `read_runs` gave, or the path of a store or a file of runs.
-    values: (m,), (m, K) or (m, …) array, which may be a memory map.
-    inputs: a list, or a dict by name, of (low, high) or continuous SciPy distributions; or `Inputs`.
-        None takes the box of the runs.
-    gram: the norm of the fields, as K weights or a sparse or dense K×K positive semi-definite matrix.
-        None is the Euclidean norm.
-    method: "auto" blends what validates best of "polynomial", "network", "rational" and "kernel". `Lasso`,
+
+@overload
+def fit(
+    params: RunsLike,
+    values: ArrayLike,
+    inputs: InputsLike | None = None,
+    gram: GramLike | None = None,
+    method: str | Lasso | Network = "auto",
+    effort: EffortName = "normal",
+    seed: int = 0,
+    *,
+    transforms: bool = True,
+    drop_failed: bool = False,
+    mesh: MeshLike | None = None,
+    units: str | Mapping[str, str] | None = None,
+    exclude: Iterable[int | str] = (),
+) -> Surrogate[Array]: ...
+
+
+@overload
+def fit(
+    params: RunsLike,
+    values: None = None,
+    inputs: InputsLike | None = None,
+    gram: GramLike | None = None,
+    method: str | Lasso | Network = "auto",
+    effort: EffortName = "normal",
+    seed: int = 0,
+    *,
+    transforms: bool = True,
+    drop_failed: bool = False,
+    mesh: MeshLike | None = None,
+    units: str | Mapping[str, str] | None = None,
+    exclude: Iterable[int | str] = (),
+) -> Surrogate[Any]: ...
+
+
+def fit(
+    params: RunsLike,
+    values: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    inputs: InputsLike | None = None,
+    gram: GramLike | None = None,
+    method: str | Lasso | Network = "auto",
+    effort: EffortName = "normal",
+    seed: int = 0,
+    *,
+    transforms: bool = True,
+    drop_failed: bool = False,
+    mesh: MeshLike | None = None,
+    units: str | Mapping[str, str] | None = None,
+    exclude: Iterable[int | str] = (),
+) -> Surrogate[Any]:
+    """Learn the map from a simulator's inputs to its whole output.
+
+    Parameters
+    ----------
+    params : array (m, d), data frame, or dict of columns
+        One run a row. Named columns are matched to the inputs by name, and an (m, K) entry of a dict is a curve.
+        Without `values`, stored runs: what `run` or `read_runs` gave, the path of a store or a file, or a list of
+        those.
+    values : array (m, …), data frame, or dict of arrays by quantity
+        An array may be a memory map. In a data frame, columns that share a stem (`u_1`, `u_2`, …) are one quantity, and
+        any other column is its own. Each quantity is fitted and judged on its own scale. Only a dict gives dicts.
+    inputs : list, dict by name, or Inputs, optional
+        For each input (low, high), a SciPy distribution or a `Choice`. By default they are estimated from the runs.
+    gram : array (K,), matrix (K, K), "l2", "h1", or dict of those by quantity, optional
+        The norm: weights, a positive semi-definite matrix, or a norm on the mesh. By default the Euclidean one.
+    method : str or settings object
+        "auto" blends what validates best of "polynomial", "network", "rational" and "kernel". `Lasso`,
         `SquareRootLasso`, `ReluLasso` and `Network` objects give the first paper's methods as written.
-    effort: "quick", "normal" or "thorough". These are amounts of work, so `seed` fixes the result.
-    transforms: whether to try input warps, principal axes and the field's logarithm.
-    drop_failed: leave out the runs whose values hold NaN or infinity, and do not refuse them.
-    mesh: where the outputs lie, for plots and mesh files. It is saved with the model.
+    effort : {"quick", "normal", "thorough"}
+        An amount of work, and never a time, so `seed` fixes the result.
+    seed : int
+    transforms : bool
+        Whether to try input warps, principal axes and the field's logarithm.
+    drop_failed : bool
+        Leave out the runs whose values hold NaN or infinity. Otherwise they are refused.
+    mesh : Mesh or positions, optional
+        Where the values lie. Positions are (K,) or (K, dimension). A tuple has one for each axis, such as
+        (times, mesh). A dict has one for each quantity. A list has one for each run, and `values` is then a list too.
+    units : str, or dict by quantity, optional
+        For reports and files. A name such as "stress [MPa]" carries its own.
+    exclude : list of run ids
+        Runs to leave out, such as `s.suspects`. Without ids, rows count from 0.
 
-    >>> s = fit(params, values)
-    >>> s.predict(points), s.error
+    Returns
+    -------
+    Surrogate
+
+    Examples
+    --------
+    >>> inputs = {"material": bochner.Choice(["steel", "alu"]), "load": (1, 2)}
+    >>> points = bochner.Inputs(inputs).sample(30)
+    >>> load, modulus = points[:, 1].astype(float), np.where(points[:, 0] == "steel", 200, 70)
+    >>> s = bochner.fit(points, {"stress": 50 * load, "strain": 0.05 * load / modulus}, inputs, effort="quick")
+    >>> s.predict({"material": "alu", "load": 1.4})["strain"].round(6)
+    array([0.001])
+    >>> s["strain"].error < 1e-6
+    True
     """
     if not isinstance(method, Lasso | Network) and method not in ["auto", *METHODS]:
         raise InputError(f"method must be auto, {listing(METHODS)} or a settings object, not {method!r}.")
     check_effort(effort)
-    seed, chosen = checked_count(seed, "seed", least=0), None
-    if values is None:
-        runs = read_runs(params) if isinstance(params, str | os.PathLike) else params
-        if not isinstance(runs, StoredRuns | RunSet):
-            raise InputError("fit needs params and values, or else stored runs.")
-        (params, values), mesh = runs.with_failures(), mesh or runs.mesh
-        if isinstance(runs, RunSet):
-            inputs, drop_failed, chosen = runs.inputs if inputs is None else inputs, True, runs.chosen
+    seed = checked_count(seed, "seed", least=0)
     with progress.showing("Fitting"):
-        data = checked(params, values, inputs, drop_failed)
-        gram = checked_gram(gram, data.fields.shape[1])
-        if mesh is not None:
-            mesh.place(data.fields.values.shape[1:])
-        doubted = doubts(data)
-        parts = _fitted(data, gram, method, EFFORTS[effort], seed, transforms, doubted.gaps, chosen)
-    model = Surrogate(
-        data.inputs,
-        data.fields.values.shape[1:],
-        data.output_names,
-        parts.reduced.basis.leading(parts.rank),
-        parts.map,
-        parts.reduced.sample(parts.rank),
-        parts.candidates,
-        doubted.notes + parts.notes,
-        parts.validate,
-        mesh,
-        data.failed[: math.ceil(len(data.failed) * min(1, MOST_SAMPLED / len(data.points)))]
-        if len(data.failed)
-        else None,
-    )
-    for message in doubted.warnings:
-        warn(message)
-    if isinstance(method, str) and model.report.error_about_mean >= NO_BETTER:
-        warn("The fit is no better than the mean. Add runs, or check for a missing input or mismatched rows.")
-    return model
+        runs = checked(gathered(params, values, inputs, mesh, units), inputs, drop_failed, exclude)
+        runs, grams = with_norms(runs, gram, as_one=not isinstance(method, str))
+        model = fit_model(runs, grams, method, EFFORTS[effort], seed, transforms)
+    if isinstance(method, str):
+        _warn_if_useless(model)
+    return Surrogate(model)
 
 
 def check_effort(effort: str) -> None:
@@ -112,35 +174,63 @@ def check_effort(effort: str) -> None:
         raise InputError(f"effort must be one of {listing(EFFORTS)}, not {effort!r}.")
 
 
-def _fitted(
-    data: Checked,
-    gram: Any,
-    method: str | Lasso | Network,
-    effort: Effort,
-    seed: int,
-    transforms: bool,
-    gaps: bool,
-    picked: Array | None,
-) -> Parts:
-    """`picked` marks the runs that were chosen for what they tell. They are fitted, but do not judge the error."""
+def gathered(params: Any, values: Any, inputs: InputsLike | None, mesh: Any = None, units: Any = None) -> RunTable:
+    """The runs that `fit`'s arguments give, on their mesh and in their units."""
+    if values is None:
+        sources = params if isinstance(params, list | tuple) and params else [params]
+        if not all(isinstance(source, RunTable | str | os.PathLike) for source in sources):
+            raise InputError("fit needs params and values, or else stored runs.")
+        laws = None if inputs is None else as_inputs(inputs)
+        runs = concatenated([s if isinstance(s, RunTable) else read_runs(s, inputs=laws) for s in sources], laws)
+    elif has_mesh_for_each_run(values, mesh):
+        runs, mesh = on_own_meshes(params, values, mesh), None
+    else:
+        runs = from_arguments(params, values)
+    return replace(runs, outputs=runs.outputs.on(mesh).in_units(units))
 
-    def reduced(fields: Columns, reduction: Callable[[Columns, Any], Reduction]) -> Reduced:
-        progress.note("reducing the fields")
-        with threadpool_limits(1 if np.prod(fields.shape) < THREADED else None):
-            return Reduced.of(reduction(fields, gram), data.points, data.inputs.laws, effort, seed)
 
-    if not isinstance(method, str):
-        if len((uncentred := reduced(data.fields, partial(reduce, centre=False))).basis.vectors):
-            return fit_named(method, data.inputs, uncentred, gram)
-        method = "auto"  # every field is zero
-    reduction = reduce_with_room if transforms and method != "polynomial" else reduce
-    groups = scales.groups(data.fields) if gram is None else [data.fields]
-    unexplored = data.inputs if gaps else None
-    chosen = scales.joined([choose(reduced(fields, reduction), unexplored, method, transforms) for fields in groups])
-    held_out = chosen.held_out
-    if picked is not None and picked.any() and np.isfinite(held_out[~picked, :1]).sum() >= FEWEST_RUNS:
-        size = reduce(replace(data.fields, rows=np.flatnonzero(~picked)), gram).size / chosen.reduced.scale
-        chosen = replace(chosen, reduced=replace(chosen.reduced, size=size or 1.0))
-        held_out = np.where(picked[:, None], np.nan, held_out)
-    validation = chosen.reduced.validated(held_out, chosen.rank, chosen.looseness)
-    return Parts(chosen.reduced, chosen.rank, chosen.map, chosen.candidates, validation, chosen.notes)
+def with_norms(runs: RunTable, gram: Any, as_one: bool = False) -> tuple[RunTable, list[Any]]:
+    """The runs in their final quantities, and the checked Gram matrix of each.
+
+    One matrix for a whole array makes that one quantity, and so does `as_one`.
+    """
+    outputs = runs.outputs
+    if isinstance(gram, Mapping):
+        given = outputs.by_quantity(gram)
+    elif isinstance(gram, str):
+        if all(quantity.mesh is None for quantity in outputs):
+            raise InputError(f"The {gram} norm needs a mesh. Give one with `mesh` (--mesh on the command line).")
+        given = [None if quantity.mesh is None else gram for quantity in outputs]
+    elif gram is not None and outputs.as_dict:
+        if len({quantity.size for quantity in outputs}) > 1:
+            raise InputError(
+                f"The quantities {listing(outputs.names)} differ in size. Give gram as a dict by quantity."
+            )
+        given = [gram] * len(outputs)
+    else:
+        outputs = outputs.merged() if gram is not None or as_one else separate_mixed_columns(runs)
+        given = [gram] * len(outputs)
+    quantities, grams = [], []
+    for quantity, own in zip(outputs, given, strict=True):
+        quantities.append(
+            replace(quantity, norm=own if isinstance(own, str) else "Euclidean" if own is None else "given")
+        )
+        matrix = quantity.gram(own) if isinstance(own, str) else _by_name(own, quantity)
+        grams.append(checked_gram(matrix, quantity.size))
+    return replace(runs, outputs=outputs.with_quantities(quantities)), grams
+
+
+def _by_name(gram: Any, quantity: Quantity) -> Any:
+    """Labelled weights, or a labelled matrix, in the order of the quantity's columns."""
+    if not quantity.labels or not hasattr(gram, "iloc"):
+        return gram
+    if gram.ndim == 1:
+        return gram.to_numpy()[name_order(quantity.labels, row_names(gram), "gram")]
+    return square_by_name(gram, quantity.labels, "gram")
+
+
+def _warn_if_useless(model: Model) -> None:
+    pairs = zip(model.outputs.names, model.parts, strict=True)
+    if useless := [name for name, part in pairs if part.validation.error_about_mean >= NO_BETTER]:
+        subject = f" of {listing(useless)}" if len(model.parts) > 1 else ""
+        warn(f"The fit{subject} is no better than the mean. Add runs, or check for a missing input or mismatched rows.")

@@ -1,63 +1,97 @@
 """`export_onnx`."""
 
 import json
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bochner import relu
 from bochner.adapters.onnx.graph import Graph, Value, onnx
-from bochner.adapters.onnx.members import to_reference, traced
-from bochner.arrays import blocks
+from bochner.arrays import Array, blocks
 from bochner.errors import InputError, extra, warn
-from bochner.files.atomic import PathLike, check_writable, replacing
-from bochner.inverse.datamap import DataMap
-from bochner.surrogate.model import Surrogate
+from bochner.files import PathLike, check_writable, replacing
+from bochner.inverse.amortized.datamap import DataMap
+from bochner.maps.base import Tensor
+from bochner.model.model import Model
+from bochner.surrogate.surrogate import Surrogate
 
 CHECKED_POINTS = 256
 
 
-def export_onnx(model: Surrogate | DataMap | relu.Network, path: PathLike) -> float:
-    """Write a graph from "x" (n, inputs) to "y", which is `model.predict(x)`. Both are float64, in the user's units.
+def export_onnx(model: Surrogate[Any] | DataMap | relu.Network, path: PathLike) -> float:
+    """Write a model as an ONNX graph, and check it under onnxruntime. This needs the `onnx` extra.
 
-    A data-to-QoI map has a second output, "std". Returns the largest deviation of "y" from `predict` that onnxruntime
-    gives on random points, relative to the largest value predicted.
+    The input "x" is float64, (n, inputs), in your units. A text category is its position in the list, counted from 0.
+    The output "y" is what `predict` gives. A dict of quantities gives one output for each, under its name, and a
+    data-to-QoI map has a second output "std". The graph's metadata hold the names, units and categories as JSON.
+
+    Parameters
+    ----------
+    model : Surrogate, DataMap or relu.Network
+    path : str or path
+
+    Returns
+    -------
+    float
+        The largest deviation from `predict` on random points, relative to the largest value of that output.
+
+    Examples
+    --------
+    >>> bochner.export_onnx(s, "model.onnx") < 1e-9
+    True
     """
     check_writable(path)
-    runtime, graph, rng = extra("onnxruntime", "onnx"), Graph(), np.random.default_rng(0)
-    x: Any = Value(graph, "x")
-    notes: dict[str, str] = {}
-    if isinstance(model, Surrogate):
-        points, reference = model.inputs.sample(CHECKED_POINTS), to_reference(model.inputs, x)
-        if len(model.basis.vectors):
-            fields = traced(model.map, reference) @ model.basis.vectors + model.basis.offset
-        else:
-            fields = 0 * x[:, :1] + model.basis.offset
-        outputs = {"y": (fields.reshape(-1, *model.field_shape), model.field_shape)}
-        notes = {"inputs": json.dumps(model.inputs.names), "outputs": json.dumps(model.output_names)}
-    elif isinstance(model, DataMap):
-        points, parts = model.examples, {"y": model.mean, "std": model.spread}
-        outputs = {name: (traced(part, x), (len(model.names),)) for name, part in parts.items()}
-        notes = {"outputs": json.dumps(model.names)}
-    elif isinstance(model, relu.Network):
-        points = rng.uniform(model.domain[0], model.domain[1], (CHECKED_POINTS, model.domain.shape[1]))
-        outputs = {"y": (traced(model, x), model.image.shape[1:])}
-    else:
-        raise InputError(f"export_onnx takes a surrogate, a data-to-QoI map or a ReLU network, not {model!r}.")
-    written = graph.model(points.shape[1], outputs)
-    onnx.helper.set_model_props(written, notes)
-    content = written.SerializeToString()
-    del written, graph
-
+    runtime, (points, formula, notes) = extra("onnxruntime", "onnx"), _described(model)
+    source = Value(Graph(), "x", points[:1])
+    written = source.graph.model(source, formula(source))
+    onnx.helper.set_model_props(written, {key: json.dumps(note) for key, note in notes.items()})
+    content, sizes = written.SerializeToString(), sum(np.size(value) for value in formula(points[:1]).values())
+    del written, source
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    apart = largest = 0.0
-    for rows in blocks(len(points), int(np.prod(outputs["y"][1])) + 100_000):
-        expected = model.predict(points[rows])
-        apart = np.maximum(apart, np.abs(session.run(["y"], {"x": points[rows]})[0] - expected).max())
-        largest = max(largest, np.abs(expected).max())
-    deviation = float(apart / (largest or 1.0))
+    apart = largest = np.zeros(1)
+    for rows in blocks(len(points), sizes + 100_000):
+        pairs = list(zip(session.run(None, {"x": points[rows]}), formula(points[rows]).values(), strict=True))
+        apart = np.maximum(apart, [np.abs(found - expected).max() for found, expected in pairs])
+        largest = np.maximum(largest, [np.abs(expected).max() for _, expected in pairs])
+    deviation = float((apart / np.where(largest > 0, largest, 1.0)).max())
     if not deviation <= max(0.05 * model.error, 1e-9):
         warn(f"The exported graph deviates from the model by {deviation:.1e}, beside an error of {model.error:.1e}.")
     with replacing(path) as scratch:
         scratch.write_bytes(content)
     return deviation
+
+
+def _described(model: Any) -> tuple[Array, Callable[[Tensor], dict[str, Tensor]], dict[str, Any]]:
+    """Points to check on, the outputs by name as a function of the input, and the metadata."""
+    if isinstance(model, Surrogate):
+        points = model.inputs.from_reference(model.inputs.sample_reference(CHECKED_POINTS))
+        return points, partial(_outputs, model.model), model.model.names()
+    if isinstance(model, DataMap):
+        notes = {"inputs": model.sensors, "outputs": model.names}
+        return model.examples, lambda x: {"y": model.mean(x), "std": model.spread(x)}, notes
+    if isinstance(model, relu.Network):
+        low, high = model.domain
+        return np.random.default_rng(0).uniform(low, high, (CHECKED_POINTS, len(low))), lambda x: {"y": model(x)}, {}
+    raise InputError(f"export_onnx takes a surrogate, a data-to-QoI map or a ReLU network, not {model!r}.")
+
+
+def _outputs(model: Model, x: Tensor) -> dict[str, Tensor]:
+    outputs, coordinates = model.outputs, model.map(model.inputs.to_reference(x)) if model.rank else None
+    parts = [
+        part.basis.fields(coordinates[:, modes])
+        if coordinates is not None and part.rank
+        else 0 * x[:, :1] + part.basis.offset
+        for part, modes in zip(model.parts, model.modes, strict=True)
+    ]
+    if outputs.shape is None:
+        # The name x is the input's.
+        return {
+            "x_" if q.name == "x" else q.name: part.reshape(-1, *q.shape)
+            for q, part in zip(outputs, parts, strict=True)
+        }
+    flat = parts[0]
+    if outputs.positions is not None:
+        flat = np.concatenate(parts, axis=1)[:, np.argsort(np.concatenate(outputs.positions))]
+    return {"y": flat.reshape(-1, *outputs.shape)}

@@ -7,11 +7,12 @@ import numpy as np
 from scipy.special import expit
 
 from bochner.arrays import Array
+from bochner.maps.base import Map
+from bochner.maps.elementary import Affine, chain
+from bochner.maps.kernels import PROFILES, ProductKernel, RadialKernel, squared_distances
+from bochner.maps.warp import Warp
 from bochner.methods.base import Runs
-from bochner.methods.evidence import Constants, Pullback
-from bochner.methods.kernel.kernels import PROFILES, ProductKernel, RadialKernel, squared_distances
-from bochner.methods.maps import Affine, Map, chain
-from bochner.methods.warp import Warp
+from bochner.methods.evidence import Hyperparameters, Pullback
 
 # A noise variance of this logarithm, against a signal of 1, starts the search where its gradient is still felt.
 FIRST_NOISE = -8.0
@@ -19,38 +20,48 @@ FIRST_NOISE = -8.0
 
 @dataclass(frozen=True)
 class Features:
-    """The inputs as a kernel sees them: warped and then turned, where the constants hold "warp" and "rotation"."""
+    """The inputs as a kernel sees them: warped and then rotated, where the hyperparameters hold "warp" and
+    "rotation"."""
 
-    flat: Warp
+    linear: Warp
     warp: bool = True
     rotate: bool = False
 
-    def start(self) -> Constants:
-        dimension = len(self.flat.centre)
+    def start(self) -> Hyperparameters:
+        dimension = len(self.linear.centre)
         wanted = {"warp": (self.warp, (dimension,)), "rotation": (self.rotate, (dimension, dimension))}
         return {name: np.zeros(shape) for name, (used, shape) in wanted.items() if used}
 
-    def map(self, constants: Constants) -> Map:
-        return chain(self._warp(constants), Affine(_turn(constants))) if self.rotate else self._warp(constants)
+    def map(self, hyperparameters: Hyperparameters) -> Map:
+        return (
+            chain(self._warp(hyperparameters), Affine(_rotation(hyperparameters)))
+            if self.rotate
+            else self._warp(hyperparameters)
+        )
 
-    def of(self, constants: Constants, points: Array) -> tuple[Array, Callable[[Array], Constants]]:
-        warp = self._warp(constants)
+    def of(self, hyperparameters: Hyperparameters, points: Array) -> tuple[Array, Callable[[Array], Hyperparameters]]:
+        warp = self._warp(hyperparameters)
         warped = warp(points)
 
-        def pullback(upstream: Array) -> Constants:
+        def pullback(upstream: Array) -> Hyperparameters:
             gradient = {}
             if self.rotate:
-                gradient["rotation"], upstream = warped.T @ upstream, upstream @ _turn(constants).T
+                gradient["rotation"], upstream = warped.T @ upstream, upstream @ _rotation(hyperparameters).T
             return gradient | ({"warp": warp.pullback(points, upstream)} if self.warp else {})
 
-        return warped @ _turn(constants) if self.rotate else warped, pullback
+        return warped @ _rotation(hyperparameters) if self.rotate else warped, pullback
 
-    def _warp(self, constants: Constants) -> Warp:
-        return self.flat.bent(constants["warp"]) if self.warp else self.flat
+    def _warp(self, hyperparameters: Hyperparameters) -> Warp:
+        return self.linear.bent(hyperparameters["warp"]) if self.warp else self.linear
 
 
-def _turn(constants: Constants) -> Array:
-    return np.eye(len(constants["rotation"])) + constants["rotation"]
+def _with_slope(profile: str, square: Array) -> tuple[Array, Array]:
+    value = PROFILES[profile].value(np, square)
+    return value, PROFILES[profile].slope(square, value)
+
+
+def _rotation(hyperparameters: Hyperparameters) -> Array:
+    return np.eye(len(hyperparameters["rotation"])) + hyperparameters["rotation"]
 
 
 def first_scales(runs: Runs) -> Array:
@@ -68,7 +79,7 @@ class Radial:
     def name(self) -> str:
         return " + ".join(self.profiles) + ", rotated inputs" * self.features.rotate
 
-    def start(self, runs: Runs) -> Constants:
+    def start(self, runs: Runs) -> Hyperparameters:
         finer = np.arange(len(self.profiles))
         return self.features.start() | {
             "scales": first_scales(runs) + 0.8 * finer[:, None] - 0.3,
@@ -77,31 +88,33 @@ class Radial:
             "noise": np.array(FIRST_NOISE),
         }
 
-    def kernel(self, constants: Constants, centres: Array) -> RadialKernel:
-        scales, amplitudes, trend = (np.exp(constants[name]) for name in ("scales", "amplitudes", "trend"))
+    def kernel(self, hyperparameters: Hyperparameters, centres: Array) -> RadialKernel:
+        scales, amplitudes, trend = (np.exp(hyperparameters[name]) for name in ("scales", "amplitudes", "trend"))
         return RadialKernel(centres, self.profiles, scales, amplitudes, *trend.tolist())
 
-    def matrix(self, constants: Constants, runs: Runs) -> tuple[Array, Pullback]:
-        x, through_features = self.features.of(constants, runs.points)
-        matrix, through_kernel = self.on_features(constants, x)
+    def matrix(self, hyperparameters: Hyperparameters, runs: Runs) -> tuple[Array, Pullback]:
+        x, through_features = self.features.of(hyperparameters, runs.points)
+        matrix, through_kernel = self.on_features(hyperparameters, x)
 
-        def pullback(upstream: Array) -> Constants:
+        def pullback(upstream: Array) -> Hyperparameters:
             gradient, moved = through_kernel(upstream)
             return gradient | through_features(moved)
 
         return matrix, pullback
 
-    def on_features(self, constants: Constants, x: Array) -> tuple[Array, Callable[[Array], tuple[Constants, Array]]]:
+    def on_features(
+        self, hyperparameters: Hyperparameters, x: Array
+    ) -> tuple[Array, Callable[[Array], tuple[Hyperparameters, Array]]]:
         """K on the features x, and a pullback that also gives the gradient in x."""
-        kernel = self.kernel(constants, x)
+        kernel = self.kernel(hyperparameters, x)
         z = x * kernel.scales[:, None]
-        parts = [PROFILES[name](squared_distances(z[c], z[c]), True) for c, name in enumerate(self.profiles)]
+        parts = [_with_slope(name, squared_distances(np, z[c], z[c])) for c, name in enumerate(self.profiles)]
         matrix = z[0] @ (kernel.slope * z[0].T)
         matrix += kernel.constant
         for amplitude, (value, _) in zip(kernel.amplitudes, parts, strict=True):
             matrix += amplitude * value
 
-        def pullback(upstream: Array) -> tuple[Constants, Array]:
+        def pullback(upstream: Array) -> tuple[Hyperparameters, Array]:
             moved = np.empty_like(z)
             for c, (_, slope) in enumerate(parts):
                 pull = upstream * slope
@@ -127,33 +140,35 @@ class Product:
     def name(self) -> str:
         return f"product of {self.profile}"
 
-    def start(self, runs: Runs) -> Constants:
+    def start(self, runs: Runs) -> Hyperparameters:
         scales = first_scales(runs)
         return self.features.start() | {"scales": scales / 2, "shares": 2 * scales, "noise": np.array(FIRST_NOISE)}
 
-    def kernel(self, constants: Constants, centres: Array) -> ProductKernel:
-        return ProductKernel(centres, self.profile, np.exp(constants["scales"]), 0.999 * expit(constants["shares"]))
+    def kernel(self, hyperparameters: Hyperparameters, centres: Array) -> ProductKernel:
+        return ProductKernel(
+            centres, self.profile, np.exp(hyperparameters["scales"]), 0.999 * expit(hyperparameters["shares"])
+        )
 
-    def matrix(self, constants: Constants, runs: Runs) -> tuple[Array, Pullback]:
-        x, through_features = self.features.of(constants, runs.points)
-        kernel = self.kernel(constants, x)
+    def matrix(self, hyperparameters: Hyperparameters, runs: Runs) -> tuple[Array, Pullback]:
+        x, through_features = self.features.of(hyperparameters, runs.points)
+        kernel = self.kernel(hyperparameters, x)
         z = x * kernel.scales
         matrix, parts = np.ones((len(x), len(x))), []
         for column, share in zip(z.T, kernel.shares, strict=True):
             difference = column[:, None] - column
-            value, slope = PROFILES[self.profile](difference * difference, True)
+            value, slope = _with_slope(self.profile, difference * difference)
             factor = 1 - share + share * value
             matrix *= factor
             parts.append((factor, slope * difference))
 
-        def pullback(upstream: Array) -> Constants:
+        def pullback(upstream: Array) -> Hyperparameters:
             weighted = upstream * matrix
             total, shares, moved = weighted.sum(), np.empty(len(parts)), np.empty_like(z)
             for j, (factor, slope) in enumerate(parts):
                 others = weighted / factor
                 shares[j] = total - others.sum()
                 moved[:, j] = 4 * kernel.shares[j] * np.einsum("ij,ij->i", others, slope)
-            gradient = {"scales": (moved * z).sum(axis=0), "shares": shares * expit(-constants["shares"])}
+            gradient = {"scales": (moved * z).sum(axis=0), "shares": shares * expit(-hyperparameters["shares"])}
             return gradient | through_features(moved * kernel.scales)
 
         return matrix, pullback

@@ -7,11 +7,12 @@ from scipy import linalg
 
 from bochner import progress
 from bochner.arrays import Array, squares
-from bochner.methods.base import MANY_RUNS, Fitted, Runs, audited, left_out
-from bochner.methods.evidence import SMALLEST_NOISE, Constants, precision, tune
+from bochner.maps.elementary import Affine, chain
+from bochner.methods.base import MANY_RUNS, Fitted, Runs, leave_one_out, nested_validation
+from bochner.methods.evidence import SMALLEST_NOISE, Hyperparameters, precision, tune
 from bochner.methods.kernel.covariances import Product, Radial
-from bochner.methods.maps import Affine, chain
 from bochner.methods.ridge import inverse_factor, ridge
+from bochner.model.held_out import HeldOut
 
 # With many runs, the kernel's sections at this many of them span the fit (Nyström's method).
 CENTRES = 1_200
@@ -19,29 +20,28 @@ CENTRES = 1_200
 NOISE_FACTORS = (10.0, 100.0, 3e3, 1e5)
 
 
-def fit_kernel(runs: Runs, covariance: Radial | Product, inherited: Constants | None = None) -> Fitted:
-    def tuned(rows: Runs, earlier: list[Constants]) -> Constants:
+def fit_kernel(runs: Runs, covariance: Radial | Product) -> Fitted:
+    def tuned(rows: Runs, earlier: list[Hyperparameters]) -> Hyperparameters:
         progress.note(f"kernel: {covariance.name}")
         steps = runs.effort.tuning_steps // (2 if earlier else 1)
-        return tune(covariance, rows, steps, earlier or ([inherited] if inherited else [])).constants
+        return tune(covariance, rows, steps, earlier).hyperparameters
 
-    return audited(runs, runs.effort.tuning_rows, tuned, partial(solve_kernel, runs, covariance))
+    return nested_validation(runs, runs.effort.tuning_rows, tuned, partial(solve_kernel, runs, covariance))
 
 
-def solve_kernel(runs: Runs, covariance: Radial | Product, constants: Constants) -> Fitted:
-    features = covariance.features.map(constants)
+def solve_kernel(runs: Runs, covariance: Radial | Product, hyperparameters: Hyperparameters) -> Fitted:
+    features = covariance.features.map(hyperparameters)
     centres = features(runs.for_tuning(CENTRES).points if len(runs) > MANY_RUNS else runs.points)
-    kernel = covariance.kernel(constants, centres)
-    matrix, noise = kernel(centres), float(np.exp(constants["noise"]))
+    kernel = covariance.kernel(hyperparameters, centres)
+    matrix, noise = kernel(centres), float(np.exp(hyperparameters["noise"]))
     if len(runs) > MANY_RUNS:
         floor = 1e3 * SMALLEST_NOISE * matrix.diagonal().mean()
         whiten = Affine(inverse_factor(matrix + floor * np.eye(len(matrix))).T)
         fitted, held_out = ridge(chain(features, kernel, whiten), np.full(len(matrix), noise + floor), runs)
     else:
         weights, residuals = _weights(matrix, noise, runs)
-        fitted, held_out = chain(features, kernel, Affine(weights)), runs.targets - residuals
-    cost = len(centres) * (runs.targets.shape[1] + (centres.shape[1] + 150) * np.size(kernel.scales) / centres.shape[1])
-    return Fitted(fitted, held_out, f"kernel ({covariance.name})", cost, constants=constants)
+        fitted, held_out = chain(features, kernel, Affine(weights)), HeldOut.of_all(-residuals)
+    return Fitted(fitted, held_out, f"kernel ({covariance.name})", hyperparameters=hyperparameters)
 
 
 def _weights(matrix: Array, noise: float, runs: Runs) -> tuple[Array, Array]:
@@ -52,11 +52,11 @@ def _weights(matrix: Array, noise: float, runs: Runs) -> tuple[Array, Array]:
     for factor in (1.0, *NOISE_FACTORS):
         inverse, lower = precision(matrix, noise * factor)
         trial = linalg.cho_solve((lower.T, False), runs.targets, check_finite=False)
-        missed = runs.by_mode(left_out(inverse, trial, runs))
+        missed = runs.in_fold_axes(leave_one_out(inverse, trial, runs))
         # A change must gain more than chance would.
         loss = np.abs(missed).sum(axis=0) * (1 + (factor > 1) * 0.3 / np.sqrt(len(runs)))
         active = active[loss[active] < best[active]]
         weights[:, active], residuals[:, active], best[active] = trial[:, active], missed[:, active], loss[active]
         if squares(residuals[:, active]).sum() <= 0.02 * squares(residuals).sum():
             break
-    return weights, runs.by_mode(residuals, back=True)
+    return weights, runs.in_fold_axes(residuals, back=True)

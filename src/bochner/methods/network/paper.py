@@ -14,7 +14,7 @@ from scipy import sparse
 
 from bochner import progress
 from bochner.arrays import Array
-from bochner.methods.network.perceptron import hidden
+from bochner.maps.perceptron import hidden
 from bochner.methods.settings import Network
 
 FIRST_DEVIATION = 0.1  # "mean 0 and variance 0.01", for weights and biases alike

@@ -10,12 +10,12 @@ import numpy as np
 
 from bochner import progress
 from bochner.arrays import Array
-from bochner.methods.network.perceptron import hidden
+from bochner.maps.perceptron import hidden
 
 RATE = 0.03
 WARM_UP = 50
 WEIGHT_DECAY = 0.1
-# Full-batch gradients carry no noise, so long memories pay: these beat (0.95, 0.99) by a fifth in error.
+# Full-batch gradients carry no noise, so longer averages than the usual (0.95, 0.99) pay.
 MOMENTUM, MEMORY = 0.99, 0.995
 # Steps between new eigenbases. One call of the compiled loop does this many, which keeps Ctrl-C prompt.
 REFRESH = 50

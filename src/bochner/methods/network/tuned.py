@@ -6,12 +6,14 @@ from itertools import pairwise
 import numpy as np
 
 from bochner.arrays import Array, squares
+from bochner.maps.base import Map
+from bochner.maps.elementary import Affine, chain
+from bochner.maps.perceptron import Perceptron
+from bochner.maps.warp import Warp
 from bochner.methods.base import MANY_RUNS, Fitted, Runs
-from bochner.methods.maps import Affine, Map, chain
-from bochner.methods.network.perceptron import Perceptron
-from bochner.methods.warp import Warp
+from bochner.model.held_out import HeldOut
 
-# Three residual layers. Two were 30% worse, and wider ones gained less than one more member does for the time.
+# Fewer layers lose accuracy, and wider ones gain less than one more member does for the time.
 DEPTH, WIDTH = 3, 64
 # Training sees this many leading coordinates. The last layer is then refitted to all of them in float64.
 TRAINED_MODES = 48
@@ -19,12 +21,12 @@ TRAINED_MODES = 48
 FIRST_DEVIATION, TARGET_SIZE = 0.3, 0.3
 # The first layer sees at most this many inputs, the most relevant, since SOAP costs their cube.
 MOST_INPUTS = 128
-# Each member's left-out rows overlap the next one's by this share, which shows how alike their errors are.
+# Each member's left-out rows overlap the next one's by this share, which shows how correlated their errors are.
 OVERLAP = 0.25
 
 
 @dataclass(frozen=True)
-class Member:
+class TrainedNetwork:
     scaling: Map
     layers: list[Array]
     output: Affine
@@ -32,7 +34,7 @@ class Member:
     residuals: Array  # (m, r), zero on the rows that it was trained on
 
 
-def train_member(runs: Runs, warp: Warp, number: int) -> Member:
+def train_network(runs: Runs, warp: Warp, number: int) -> TrainedNetwork:
     from bochner.methods.network import soap
 
     kept = np.sort(np.argsort(-runs.relevance)[:MOST_INPUTS])
@@ -54,7 +56,7 @@ def train_member(runs: Runs, warp: Warp, number: int) -> Member:
 
     features = Perceptron(tuple(layer[None] for layer in layers), "gate", True)(points)
     output = _last_layer(features[~left_out], runs.targets[~left_out])
-    return Member(scaling, layers, output, left_out, (output(features) - runs.targets) * left_out[:, None])
+    return TrainedNetwork(scaling, layers, output, left_out, (output(features) - runs.targets) * left_out[:, None])
 
 
 def _last_layer(features: Array, targets: Array) -> Affine:
@@ -69,7 +71,7 @@ def _last_layer(features: Array, targets: Array) -> Affine:
     return Affine(matrix, mean - centre @ matrix)
 
 
-def ensemble(runs: Runs, members: list[Member]) -> Fitted:
+def ensemble(members: list[TrainedNetwork]) -> Fitted:
     """The members' mean.
 
     A row is left out by few members, and their mean errs more than that of all. If two members' errors have
@@ -85,15 +87,14 @@ def ensemble(runs: Runs, members: list[Member]) -> Fitted:
     tests = np.sum([member.left_out for member in members], axis=0)
     total, energy = np.sum([m.residuals for m in members], axis=0), np.sum([squares(m.residuals) for m in members], 0)
     shared = tests > 1
-    alike = 1.0
+    correlation = 1.0
     if shared.any():
         # Weighted by the residuals' norms, between a plain mean and one that a single row would decide.
         size = np.sqrt(energy[shared]) + 1e-300
-        alike = np.average((squares(total[shared]) / size**2 - 1) / (tests[shared] - 1), weights=size)
-        alike = float(np.clip(alike, 0.15, 1))
-    tests = np.where(tests > 0, tests, np.nan)
-    scale = np.sqrt((alike + (1 - alike) / count) / (alike + (1 - alike) / tests)) / tests
+        correlation = np.average((squares(total[shared]) / size**2 - 1) / (tests[shared] - 1), weights=size)
+        correlation = float(np.clip(correlation, 0.15, 1))
+    tested, tests = tests > 0, np.maximum(tests, 1)
+    scale = np.sqrt((correlation + (1 - correlation) / count) / (correlation + (1 - correlation) / tests)) / tests
     fitted = chain(members[0].scaling, Perceptron(layers, "gate", True), output)
-    cost = count * WIDTH * (DEPTH * (WIDTH + 150) + runs.targets.shape[1])
     label = f"network ({count} of {DEPTH}×{WIDTH})"
-    return Fitted(fitted, runs.targets + total * scale[:, None], label, cost)
+    return Fitted(fitted, HeldOut.among(tested, total * scale[:, None]), label)

@@ -12,8 +12,9 @@ import numpy as np
 
 from bochner import progress
 from bochner.arrays import Array, squares
-from bochner.methods.base import Fitted, Runs, audited
-from bochner.methods.polynomial.basis import Polynomials
+from bochner.errors import counted
+from bochner.maps.polynomials import Polynomials
+from bochner.methods.base import Fitted, Runs, nested_validation
 from bochner.methods.polynomial.trend import Trend
 from bochner.methods.ridge import penalised, ridge
 from bochner.spaces.indices import Term, raised
@@ -48,7 +49,7 @@ class Prior:
 
 
 def fit_polynomial(runs: Runs) -> Fitted:
-    return audited(runs, ROWS_PER_TERM * runs.effort.terms, _grow, partial(_solve, runs))
+    return nested_validation(runs, ROWS_PER_TERM * runs.effort.terms, _grow, partial(_solve, runs))
 
 
 def fit_linear(runs: Runs) -> Fitted:
@@ -59,17 +60,18 @@ def fit_linear(runs: Runs) -> Fitted:
     # The evidence finds an exactly linear response slowly, or not at all, when there are few runs to spare.
     if len(rows) > design.shape[1] + 2 and np.sum(np.linalg.lstsq(design, rows.targets)[1] / len(rows)) < 1e-26:
         exact = _solve(runs, replace(_first_prior(runs), noise=EXACT))
-        if exact.error(runs) < 1e-11:
+        if exact.held_out.error < 1e-11:
             return replace(exact, label="linear")
-    return replace(audited(runs, most, lambda rows, _: _linear(rows)[0], partial(_solve, runs)), label="linear")
+    return replace(
+        nested_validation(runs, most, lambda rows, _: _linear(rows)[0], partial(_solve, runs)), label="linear"
+    )
 
 
 def _solve(runs: Runs, prior: Prior) -> Fitted:
     basis = Polynomials.of(prior.terms, runs.laws)
     fitted, held_out = ridge(basis, prior.noise / prior.variances, runs)
-    label = f"polynomial ({len(basis)} term{'s' * (len(basis) > 1)}, degree {basis.degrees.sum(axis=1).max()})"
-    cost = len(basis) * (runs.targets.shape[1] + 50)
-    return Fitted(fitted, held_out, label, cost, np.sqrt(prior.variances @ basis.involves()))
+    label = f"polynomial ({counted(len(basis), 'term')}, degree {basis.degrees.sum(axis=1).max()})"
+    return Fitted(fitted, held_out, label, np.sqrt(prior.variances @ basis.involves()))
 
 
 def _first_prior(runs: Runs) -> Prior:
@@ -165,7 +167,7 @@ def _neighbours(prior: Prior, runs: Runs, count: int) -> tuple[list[Term], Array
     promise = variances[:, None, None] * np.stack([rate, 0.3 * rate**1.5], axis=-1)
     present = set(prior.terms)
     found: dict[Term, float] = {}
-    # An input that matters only through its square has no parent to speak for it.
+    # An input that matters only through its square has no parent term with any weight.
     for j in np.argsort(-rate)[: count // 4].tolist():
         found |= {((j, n),): prior.noise * 0.1**n for n in (1, 2) if ((j, n),) not in present and n < runs.levels[j]}
     order = np.argsort(-promise, axis=None)[: 8 * count]

@@ -17,7 +17,7 @@ _ABSENT, _NONE = -1, -2
 
 @dataclass(frozen=True)
 class Trend:
-    traits: Array  # (N, q)
+    regressors: Array  # (N, q)
     parents: Array  # (N, order): positions of the terms one degree lower
 
     @staticmethod
@@ -41,12 +41,12 @@ class Trend:
     def expected(self, known: Array, variances: Array, weights: Array, unseen: float) -> Array:
         """Log-variances of all the terms, from those at the positions `known`. A parent that is not among those
         has the variance `unseen`."""
-        logs = np.full(len(self.traits) + 2, np.log(unseen))
+        logs = np.full(len(self.regressors) + 2, np.log(unseen))
         logs[known] = np.log(variances)
         real = self.parents != _NONE
         mean = (logs[self.parents] * real).sum(axis=1) / np.maximum(real.sum(axis=1), 1)
         largest = np.where(real, logs[self.parents], -1e3).max(axis=1) * real.any(axis=1)
-        traits = np.column_stack([self.traits, mean, largest])
-        weighted = traits[known] * weights[:, None]
-        normal = weighted.T @ traits[known] + RIDGE * np.eye(traits.shape[1])
-        return np.minimum(traits @ np.linalg.solve(normal, weighted.T @ logs[known]), 0)
+        regressors = np.column_stack([self.regressors, mean, largest])
+        weighted = regressors[known] * weights[:, None]
+        normal = weighted.T @ regressors[known] + RIDGE * np.eye(regressors.shape[1])
+        return np.minimum(regressors @ np.linalg.solve(normal, weighted.T @ logs[known]), 0)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bochner.arrays import Array, squares
+from bochner.maps.rational import Coupling, bracket
 from bochner.methods.base import Runs
-from bochner.methods.evidence import Constants, Pullback
+from bochner.methods.evidence import Hyperparameters, Pullback
 from bochner.methods.kernel.covariances import Features, Radial, first_scales
-from bochner.methods.rational.system import Coupling, bracket
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Implicit:
     def base(self) -> Radial:
         return Radial(self.features, ("Gaussian",))
 
-    def start(self, runs: Runs) -> Constants:
+    def start(self, runs: Runs) -> Hyperparameters:
         own = {
             "scales": first_scales(runs)[None] - 1.0,
             "amplitudes": np.array([-2.0]),
@@ -33,25 +33,27 @@ class Implicit:
         }
         return self.base.start(runs) | own | ({"quadratic": np.array([-5.0, -5.0])} if self.quadratic else {})
 
-    def metric(self, constants: Constants) -> Array:
+    def metric(self, hyperparameters: Hyperparameters) -> Array:
         """The diagonal of D, a power of the coordinates' sizes."""
-        return (self.sizes / self.sizes[0]) ** (2 * constants["decay"]) / self.sizes[0] ** 2
+        return (self.sizes / self.sizes[0]) ** (2 * hyperparameters["decay"]) / self.sizes[0] ** 2
 
-    def coupling(self, constants: Constants, x: Array) -> Coupling:
-        scales, cubic, local = (np.exp(constants[name]) for name in ("coupling scales", "cubic", "local"))
-        return Coupling(x, scales, cubic, float(local), np.exp(constants["quadratic"]) if self.quadratic else None)
+    def coupling(self, hyperparameters: Hyperparameters, x: Array) -> Coupling:
+        scales, cubic, local = (np.exp(hyperparameters[name]) for name in ("coupling scales", "cubic", "local"))
+        return Coupling(
+            x, scales, cubic, float(local), np.exp(hyperparameters["quadratic"]) if self.quadratic else None
+        )
 
-    def matrix(self, constants: Constants, runs: Runs) -> tuple[Array, Pullback]:
-        x, through_features = self.features.of(constants, runs.points)
-        matrix, through_base = self.base.on_features(constants, x)
-        coupling = self.coupling(constants, x)
-        inner, bump, first, second = coupling.parts(x)
-        z, states = x * coupling.scales, runs.targets[:, : len(self.sizes)] * np.sqrt(self.metric(constants))
+    def matrix(self, hyperparameters: Hyperparameters, runs: Runs) -> tuple[Array, Pullback]:
+        x, through_features = self.features.of(hyperparameters, runs.points)
+        matrix, through_base = self.base.on_features(hyperparameters, x)
+        coupling = self.coupling(hyperparameters, x)
+        inner, bump, first, second = coupling.parts(np, x)
+        z, states = x * coupling.scales, runs.targets[:, : len(self.sizes)] * np.sqrt(self.metric(hyperparameters))
         overlap = states @ states.T.copy()
         value, slope = bracket(first, second, overlap)
         matrix += value
 
-        def pullback(upstream: Array) -> Constants:
+        def pullback(upstream: Array) -> Hyperparameters:
             gradient, moved = through_base(upstream)
             by_mode = np.einsum("ir,ir->r", (upstream * slope) @ states, states)
             gradient["decay"] = 2 * np.log(self.sizes / self.sizes[0]) @ by_mode

@@ -8,10 +8,12 @@ from scipy import sparse
 
 from bochner import progress
 from bochner.arrays import Array, blocks, squares
-from bochner.methods.base import MANY_RUNS, Fitted, Runs, tested_only
-from bochner.methods.maps import Affine, Map, chain
-from bochner.methods.rational.system import AffineCoupling, Coupling, System, bracket
+from bochner.maps.base import Map
+from bochner.maps.elementary import Affine, chain
+from bochner.maps.rational import AffineCoupling, Coupling, System, bracket
+from bochner.methods.base import MANY_RUNS, Fitted, Runs, on_test_set
 from bochner.methods.ridge import inverse_factor
+from bochner.model.held_out import HeldOut
 
 # The guard's strengths. The strongest that costs less than TOLERANCE in held-out error is taken, because new
 # points come closer to poles than the runs did.
@@ -39,11 +41,13 @@ def guarded(runs: Runs, anchor: Fitted, regress: Callable[[Runs], Regression]) -
     """`anchor` is a model without poles, fitted to the same runs."""
     if len(runs) > MANY_RUNS:
         part = runs.select(np.argsort(-runs.position)[:MOST_ROWS])
-        fitted = guarded(part, replace(anchor, held_out=anchor.map(part.points)), regress)
-        return replace(fitted, held_out=tested_only(fitted.map, runs))
+        fitted = guarded(
+            part, replace(anchor, held_out=HeldOut.of_all(anchor.map(part.points) - part.targets)), regress
+        )
+        return replace(fitted, held_out=on_test_set(fitted.map, runs))
     regression = regress(runs)
     (count, size), modes = regression.states.shape, runs.targets.shape[1]
-    guess = anchor.held_out[:, :size]
+    guess = runs.targets[:, :size] + anchor.held_out.residuals[:, :size]
     system = System(
         regression.features,
         regression.base,
@@ -60,8 +64,8 @@ def guarded(runs: Runs, anchor: Fitted, regress: Callable[[Runs], Regression]) -
     errors = np.array([np.sqrt(squares(trial - runs.targets).sum()) for trial in held_out])
     choice = np.flatnonzero(errors <= TOLERANCE * errors.min())[-1]
     output = np.block([[np.eye(size, modes)], [np.zeros((count, size)), regression.weights[:, size:]]])
-    cost = anchor.cost + (count * (size**2 + modes + 500) + 15 * size**3) * regression.coupling.steps
-    return Fitted(chain(replace(system, pull=pulls[choice]), Affine(output)), held_out[choice], regression.label, cost)
+    solved = chain(replace(system, pull=pulls[choice]), Affine(output))
+    return Fitted(solved, HeldOut.of_all(held_out[choice] - runs.targets), regression.label)
 
 
 def _held_out(system: System, runs: Runs, regression: Regression, guess: Array, pulls: list[float]) -> list[Array]:
@@ -72,7 +76,7 @@ def _held_out(system: System, runs: Runs, regression: Regression, guess: Array, 
     """
     size, weights = guess.shape[1], regression.weights
     influence, residuals = regression.influence, regression.residuals
-    first, second = system.coupling(system.features(runs.points))
+    first, second = system.coupling.kernels(np, system.features(runs.points))
     true = bracket(first, second, runs.targets[:, :size] @ system.states.T)[0]
     rows, partners = np.nonzero(runs.position[:, None] == runs.position)
     starts = np.searchsorted(rows, np.arange(len(runs)))
@@ -97,7 +101,7 @@ def _held_out(system: System, runs: Runs, regression: Regression, guess: Array, 
             matrices[i] += lost[partners[pairs]].T @ felt[pairs]
         return image, matrices
 
-    return [np.hstack([c, regressed(c, slice(size, None))[0]]) for c in system.solve(guess, linearised, pulls)]
+    return [np.hstack([c, regressed(c, slice(size, None))[0]]) for c in system.solve(np, guess, linearised, pulls)]
 
 
 def _typical_covariance(errors: Array) -> Array:

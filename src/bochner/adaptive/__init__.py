@@ -1,0 +1,1 @@
+"""Choosing runs by what the runs so far have shown."""

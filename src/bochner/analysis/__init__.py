@@ -1,0 +1,1 @@
+"""Moments, quantiles, Sobol indices and derivatives of a fitted model."""

@@ -1,0 +1,181 @@
+"""Moments, quantiles and probabilities of the field, each with an error bar.
+
+A bar is the half-width of a roughly 90% interval. It adds the sampling error to the effect of the surrogate's own
+error δ, known at each node from held-out runs.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bochner.analysis.sampling import REPLICATES, STUDENT, Sampler
+from bochner.arrays import Array, blocks, real_array
+from bochner.errors import InputError
+from bochner.model.model import FittedQuantity
+from bochner.spaces.inputs.curve import Curve
+from bochner.spaces.outputs.reduction import Basis
+
+# Quantiles and probabilities form this many values at most, a block at a time, unless that leaves too few draws.
+MOST_VALUES, FEWEST_DRAWS = 4e8, 2**10
+
+
+def quadratic_fields(forms: Array, basis: Basis) -> Array:
+    """vᵀMv at each node, with v the basis vectors' values there, for the matrices M (…, s, s) of leading modes."""
+    size = forms.shape[-1]
+    flat, vectors = forms.reshape(int(np.prod(forms.shape[:-2])), size, size), basis.vectors[:size]
+    result = np.empty((len(flat), vectors.shape[1]))
+    for nodes in blocks(vectors.shape[1], size, 200_000):
+        for k, form in enumerate(flat):
+            result[k, nodes] = np.einsum("rk,rk->k", form @ vectors[:, nodes], vectors[:, nodes])
+    return result.reshape(*forms.shape[:-2], -1)
+
+
+def sampling_bar(replicates: Array) -> Array:
+    if len(replicates) == 1:
+        return np.zeros_like(replicates[0])
+    return STUDENT * replicates.std(axis=0, ddof=1) / np.sqrt(len(replicates))
+
+
+def variance_bar(variance: Array, missed: Any, runs: int) -> Array:
+    """How far a part of the variance can move when the model errs by `missed` (δ) in root mean square.
+
+    The error can hold up to δ² of that part itself. Its overlap with the model is that of a regression residual
+    over the runs, about 2√variance · δ/√m, and the factor allows for errors that are largest where the field is.
+    """
+    return 1.5 * missed**2 + 6 * np.sqrt(np.maximum(variance, 0) / runs) * missed
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Of the model's quantity `index`. All results are flat over its nodes."""
+
+    sampler: Sampler
+    index: int
+
+    @property
+    def part(self) -> FittedQuantity:
+        return self.sampler.model.parts[self.index]
+
+    @property
+    def basis(self) -> Basis:
+        return self.part.basis
+
+    @property
+    def modes(self) -> slice:
+        return self.sampler.model.modes[self.index]
+
+    @property
+    def runs(self) -> int:
+        return self.sampler.model.sample.count
+
+    @property
+    def draws(self) -> Array:
+        return self.sampler.draws[..., self.modes]
+
+    @property
+    def node_error(self) -> Array:
+        return self.part.validation.node_error
+
+    @cached_property
+    def _law_error(self) -> float:
+        """The 90% half-width, in deviations, of a mean over a distribution that was estimated from the runs."""
+        estimated = any(isinstance(variable, Curve) for variable in self.sampler.model.inputs.marginals)
+        return float(special.ndtri(0.95) / np.sqrt(self.runs)) if estimated else 0.0
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        """For each replicate, the coordinates' mean and covariance."""
+        if (expansion := self.sampler.expansion) is not None:
+            coefficients = expansion.coefficients[:, self.modes]
+            return expansion.mean[None, self.modes], (coefficients.T @ coefficients)[None]
+        draws = self.draws
+        centred = draws - draws.mean(axis=(0, 1))
+        return draws.mean(axis=1), centred.swapaxes(1, 2) @ centred / draws.shape[1]
+
+    def mean(self) -> Array:
+        return self.basis.fields(self._moments[0].mean(axis=0))
+
+    def mean_bar(self) -> Array:
+        bar = sampling_bar(self._moments[0] @ self.basis.vectors) + 3 * self.node_error / np.sqrt(self.runs)
+        return bar + self._law_error * np.sqrt(self.variance()) if self._law_error else bar
+
+    def variance(self) -> Array:
+        return np.maximum(quadratic_fields(self._moments[1].mean(axis=0), self.basis), 0)
+
+    def variance_bar(self) -> Array:
+        replicates = quadratic_fields(self._moments[1], self.basis)
+        variance = replicates.mean(axis=0)
+        estimation = self._law_error * np.sqrt(2) * variance
+        return sampling_bar(replicates) + variance_bar(variance, self.node_error, self.runs) + estimation
+
+    def quantile(self, levels: Array) -> Array:
+        return self._over_nodes(levels.size, lambda values, _: _quantiles(values.reshape(len(values), -1), levels).T)
+
+    def quantile_bar(self, levels: Array) -> Array:
+        def spread(values: Array, _: slice) -> Array:
+            bar = sampling_bar(_quantiles(values, levels).transpose(1, 2, 0))
+            if self._law_error:
+                shift, pooled = self._law_error * np.sqrt(levels * (1 - levels)), values.reshape(len(values), -1)
+                bar += (_quantiles(pooled, levels + shift) - _quantiles(pooled, levels - shift)).T / 2
+            return bar
+
+        # A quantile moves by the mean error of the runs near it, and few runs lie in a tail.
+        near = self.runs * np.minimum(levels, 1 - levels).reshape(-1, 1)
+        return self._over_nodes(levels.size, spread) + self.node_error * (0.5 + 3 / np.sqrt(1 + near))
+
+    def exceedance(self, threshold: Array) -> Array:
+        return self._over_nodes(1, lambda values, nodes: _above(values, threshold[nodes]).mean(axis=0))[0]
+
+    def exceedance_bar(self, threshold: Array) -> Array:
+        missed = self.node_error
+
+        def spread(values: Array, nodes: slice) -> Array:
+            low, here, high = (_above(values, threshold[nodes] + k * missed[nodes]) for k in (-1, 0, 1))
+            moved = np.maximum((low - here).mean(axis=0), (here - high).mean(axis=0))
+            estimation = self._law_error * np.sqrt(here.mean(axis=0) * (1 - here.mean(axis=0)))
+            return sampling_bar(here) + moved + estimation + (missed[nodes] > 0) / values[0].size
+
+        return self._over_nodes(1, spread)[0]
+
+    def _over_nodes(self, rows: int, statistic: Callable[[Array, slice], Array]) -> Array:
+        """`statistic` of the draws (nodes, REPLICATES, n) in each block of nodes."""
+        outputs, in_all = len(self.basis.offset), self.sampler.model.outputs.size
+        count = max(FEWEST_DRAWS, 2 ** int(np.log2(max(MOST_VALUES / REPLICATES / in_all, 1))))
+        draws = self.draws[:, :count]
+        draws = draws.reshape(REPLICATES * draws.shape[1], self.part.rank)
+        result = np.empty((rows, outputs))
+        for nodes in blocks(outputs, len(draws), 1_000_000):
+            values = self.basis.vectors[:, nodes].T @ draws.T
+            values += self.basis.offset[nodes, None]
+            result[:, nodes] = statistic(values.reshape(len(values), REPLICATES, -1), nodes)
+        return result
+
+
+def _quantiles(values: Array, levels: Array) -> Array:
+    """Along the last axis, with each draw at the middle of its share. A full sort beats selection in NumPy."""
+    values.sort(axis=-1)
+    place = np.clip(levels.ravel() * values.shape[-1] - 0.5, 0, values.shape[-1] - 1)
+    below, above = values[..., np.floor(place).astype(int)], values[..., np.ceil(place).astype(int)]
+    return below + (above - below) * (place % 1)
+
+
+def _above(values: Array, threshold: Array) -> Array:
+    return np.count_nonzero(values > threshold[:, None, None], axis=2).T / values.shape[2]
+
+
+def checked_levels(levels: Any) -> Array:
+    array = real_array(levels, "levels").astype(float)
+    if not ((array > 0) & (array < 1)).all():
+        raise InputError(f"Quantile levels must lie between 0 and 1, such as 0.95, not {levels}.")
+    return array
+
+
+def aggregate(forms: Array, basis: Basis) -> Array:
+    """The expected squared V-norm of coordinates whose second moments are `forms` (…, r, r)."""
+    if basis.metric is None:
+        return np.einsum("...rr->...", forms)
+    return np.einsum("...rs,rs->...", forms, basis.metric @ basis.metric.T)

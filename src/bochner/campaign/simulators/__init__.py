@@ -1,0 +1,1 @@
+"""The kinds of simulator: programs, Python callables and UM-Bridge models."""

@@ -1,0 +1,1 @@
+"""Runs and their results: the run table, the run store, and the files that users bring."""

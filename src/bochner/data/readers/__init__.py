@@ -1,0 +1,1 @@
+"""Tables, arrays, meshes and input distributions from files."""

@@ -1,0 +1,44 @@
+"""The raw files of ngspice and other SPICE 3 programs, in their binary or their text form."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from bochner.data.readers.tables import Table
+from bochner.files import existing, reading
+
+UNITS = {"time": "s", "frequency": "Hz", "voltage": "V", "current": "A"}
+
+
+def is_spice(path: Path) -> bool:
+    with existing(path).open("rb") as file:
+        return path.suffix.lower() == ".raw" and file.read(6) == b"Title:"
+
+
+def read_spice(path: Path) -> Table:
+    """The file's last analysis. A complex variable v gives the columns mag(v), ph(v), real(v) and imag(v)."""
+    content = path.read_bytes()
+    with reading(path, "a SPICE raw file"):
+        start = [match.start() for match in re.finditer(rb"Title:[^\n]*\nDate:", content)][-1]
+        head, form, body = re.split(rb"(Binary|Values):\r?\n", content[start:], maxsplit=1)
+        text = head.decode(errors="replace")
+        variables = re.findall(r"(?m)^\s+\d+\s+(\S+)\s+(\S+)", text.partition("\nVariables:")[2])
+        count = int(re.findall(r"No\. Points:\s*(\d+)", text)[0])
+        parts = 2 if "complex" in re.findall(r"Flags:(.*)", text)[0] else 1
+        if form == b"Binary":
+            numbers = np.frombuffer(body, "<f8", count * len(variables) * parts)
+        else:
+            numbers = np.array(body.replace(b",", b" ").split(), dtype=float).reshape(count, -1)[:, 1:]
+        values = numbers.reshape(count, len(variables), parts)
+    columns = {}
+    for k, (name, kind) in enumerate(variables):
+        unit, real, imaginary = UNITS.get(kind, ""), values[:, k, 0], values[:, k, -1]
+        if parts == 1 or k == 0:
+            columns[name] = real, unit
+        else:
+            columns[f"mag({name})"] = np.hypot(real, imaginary), unit
+            columns[f"ph({name})"] = np.unwrap(np.arctan2(imaginary, real)), "rad"
+            columns |= {f"real({name})": (real, unit), f"imag({name})": (imaginary, unit)}
+    arrays, units = zip(*columns.values(), strict=True)
+    return Table(str(path), tuple(columns), np.column_stack(arrays), units=units)

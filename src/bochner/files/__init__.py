@@ -1,1 +1,0 @@
-"""Tables, arrays, meshes and the model container: what is read from and written to disk."""

@@ -1,0 +1,1 @@
+"""From checked runs to a model. This is imported only when something is fitted."""

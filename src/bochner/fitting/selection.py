@@ -1,0 +1,102 @@
+"""From members to one quantity's model: blend them, and drop the modes that are not worth predicting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bochner.arrays import Array
+from bochner.errors import InputError, listing
+from bochner.fitting.blend import blend
+from bochner.fitting.grids import INTERVAL_FACTOR, GridCheck
+from bochner.fitting.reduced import Reduced
+from bochner.fitting.search import Search
+from bochner.maps.base import Map
+from bochner.maps.elementary import Affine, chain, sum_of
+from bochner.methods.base import Runs
+from bochner.methods.interface import Member
+from bochner.model.held_out import HeldOut
+from bochner.model.summary import Candidate
+from bochner.spaces.inputs.joint import Inputs
+from bochner.spaces.outputs.reduction import Basis
+
+# Modes are dropped from the end while that adds less than this to the error. The first few cost nothing to keep.
+TRUNCATION, FEW_MODES = 1.003, 32
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of the fit, and what the design allows."""
+
+    methods: tuple[str, ...]
+    transforms: bool
+    unexplored: Inputs | None  # the inputs, if the runs leave gaps in them
+
+    def search(self, runs: Runs, basis: Basis) -> tuple[list[Member], Search]:
+        search = Search(runs, self.methods, self.transforms)
+        return search.run(basis), search
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The chosen model of one quantity."""
+
+    reduced: Reduced
+    rank: int  # how many of its coordinates are predicted
+    terms: tuple[tuple[Map, Array], ...]  # the model is the sum of `map(x) @ matrix` over these
+    held_out: HeldOut
+    candidates: tuple[Candidate, ...] = ()
+    notes: tuple[str, ...] = ()
+    interval_factor: float = 1.0
+
+
+def constant(reduced: Reduced) -> Selection:
+    return Selection(reduced, 0, (), HeldOut.of_all(np.zeros_like(reduced.runs.targets)))
+
+
+def select(reduced: Reduced, request: Request, shared: Sequence[Member] = (), own_search: bool = True) -> Selection:
+    """`shared` are members that were fitted to all the quantities together, as models of this one."""
+    if reduced.constant:
+        return constant(reduced)
+    runs, members, others, failures = reduced.runs, list(shared), list(shared), []
+    if own_search:
+        found, search = request.search(runs, reduced.basis)
+        members, others, failures = found + members, search.findings.members + others, search.failures
+    if not members:
+        raise InputError(f"Every model failed on these runs ({listing(failures)}). Try another method.")
+    grid = None if request.unexplored is None else GridCheck.of(request.unexplored, runs)
+    if grid is not None:
+        members = grid.near_spline(members)
+    costs = np.array([member.fitted.map.cost for member in members])
+    weights, blended = blend([member.fitted.held_out for member in members], costs, runs)
+    rank, held_out = _truncated(blended, runs)
+    keep, chosen = np.eye(runs.targets.shape[1], rank), np.flatnonzero(weights)
+    terms, interval_factor = tuple((members[k].fitted.map, weights[k] * keep) for k in chosen), 1.0
+    if grid is not None:
+        same_methods = replace(request, methods=tuple(dict.fromkeys(members[k].method for k in chosen)))
+
+        def refit(rows: Runs) -> list[Member]:
+            return same_methods.search(rows, reduced.basis)[0] if own_search else []
+
+        whole = sum_of([chain(member, Affine(matrix)) for member, matrix in terms])
+        ratio = max(1, grid.error(whole, grid.near_spline(others), refit) / max(held_out.error, 1e-300))
+        held_out, interval_factor = held_out.scaled(ratio), INTERVAL_FACTOR ** (1 - 1 / ratio)
+    candidates = tuple(
+        Candidate(member.method, member.fitted.label, member.error / reduced.size, float(weight))
+        for member, weight in zip(members, weights, strict=True)
+    )
+    notes = tuple(f"Dropped {failure}." for failure in failures)
+    return Selection(reduced, rank, terms, held_out, candidates, notes, interval_factor)
+
+
+def _truncated(held_out: HeldOut, runs: Runs) -> tuple[int, HeldOut]:
+    """How many coordinates are worth predicting, and the residuals when the others are predicted as 0."""
+    rows = held_out.rows
+    residuals, targets = runs.in_fold_axes(held_out.residuals, rows).copy(), runs.in_fold_axes(runs.targets[rows], rows)
+    missed, sizes = (residuals**2).sum(axis=0), (targets**2).sum(axis=0)
+    errors = np.cumsum(missed) + np.r_[np.cumsum(sizes[::-1])[-2::-1], 0]
+    rank = int(np.flatnonzero(errors <= TRUNCATION**2 * errors.min())[0]) + 1
+    # A small mode that is well predicted may be all there is of some outputs.
+    rank = max(rank, int(np.flatnonzero(np.r_[True, missed[:FEW_MODES] < 0.5 * sizes[:FEW_MODES]])[-1]))
+    residuals[:, rank:] = -targets[:, rank:]
+    return rank, HeldOut(rows, runs.in_fold_axes(residuals, rows, back=True))

@@ -1,0 +1,1 @@
+"""Changes of the inputs or of the field that make the runs easier to fit."""

@@ -1,0 +1,1 @@
+"""Maps from data to posterior moments, built once."""

@@ -1,0 +1,1 @@
+"""An inverse problem: the forward map, the sensors and the likelihood."""

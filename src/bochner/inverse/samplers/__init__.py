@@ -1,0 +1,1 @@
+"""Posterior moments and draws for given data."""

@@ -1,0 +1,14 @@
+"""The methods of the default fit."""
+
+from importlib import import_module
+
+from bochner.methods.interface import Method
+
+# Each is a folder here, whose module `variants` defines METHOD. Slow ones come first, so that the cores finish
+# together.
+METHODS: tuple[str, ...] = ("network", "rational", "polynomial", "kernel")
+
+
+def method_class(name: str) -> type[Method]:
+    method: type[Method] = import_module(f"bochner.methods.{name}.variants").METHOD
+    return method

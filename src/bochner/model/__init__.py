@@ -1,0 +1,1 @@
+"""A fitted model as plain data, with its validation and its text report."""

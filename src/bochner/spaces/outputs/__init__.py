@@ -1,0 +1,1 @@
+"""Named quantities, their meshes and norms, and their reduction to orthonormal coordinates."""

@@ -1,0 +1,387 @@
+"""The surrogate that users hold. Each method is a thin call of the model, its analysis or its fitting."""
+
+import html
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bochner import relu
+from bochner.analysis.emulation import emulated
+from bochner.analysis.quantities import Analysis, ErrorBars
+from bochner.analysis.sampling import Sampler, check_distribution
+from bochner.analysis.sensitivity import Pairs, Sobol
+from bochner.analysis.statistics import Statistics
+from bochner.arrays import Array
+from bochner.errors import InputError, counted, listing
+from bochner.files import PathLike
+from bochner.model.functionals import functional, named_columns_model
+from bochner.model.model import Model
+from bochner.model.summary import ErrorBudget, Report
+from bochner.spaces.inputs.joint import Inputs, PointsLike
+from bochner.spaces.outputs.mesh import Mesh
+from bochner.spaces.outputs.outputs import Outputs
+from bochner.spaces.outputs.quantity import Quantity
+from bochner.spaces.outputs.weights import as_weights
+
+if TYPE_CHECKING:
+    from bochner.fitting.learning_curve import LearningCurve
+
+# What results come as: an array, or a dict of them by quantity.
+V = TypeVar("V", Array, dict[str, Array])
+
+
+class Surrogate(Generic[V]):
+    """A fast model of a simulator, with its error. `fit` and `load` return one.
+
+    Samples are rows. Results are float64, in your units. They are arrays in the field's shape, written *shape below;
+    or dicts of such arrays by quantity, if the values were given as a dict.
+
+    Examples
+    --------
+    The examples of the methods use this model.
+
+    >>> inputs, t = bochner.Inputs({"rate": (0.5, 2), "size": (1, 3)}), np.linspace(0, 1, 50)
+    >>> params = inputs.sample(40)
+    >>> s = bochner.fit(params, params[:, 1:] * np.exp(-params[:, :1] * t), inputs, method="polynomial", mesh=t)
+    >>> s
+    Surrogate(2 inputs → (50,), from 40 runs)
+    """
+
+    def __init__(self, model: Model, whole: "tuple[Surrogate[Any], int] | None" = None) -> None:
+        self.model = model
+        self._whole = whole  # the surrogate that this is one quantity of, whose draws it shares, and its position
+
+    @property
+    def inputs(self) -> Inputs:
+        """The inputs and their distributions."""
+        return self.model.inputs
+
+    @property
+    def outputs(self) -> Outputs:
+        """The quantities. `s.outputs.names` lists them, and `s.outputs[name]` has one's unit, shape and mesh."""
+        return self.model.outputs
+
+    @property
+    def mesh(self) -> Mesh | None:
+        """The mesh that the outputs lie on. Of several quantities, the first that has one."""
+        return self.outputs.mesh
+
+    def __getitem__(self, name: str) -> "Surrogate[Array]":
+        """The surrogate of one quantity, with its own error.
+
+        Parameters
+        ----------
+        name : str
+            A quantity; or in a table, one column or the stem that several share.
+
+        Returns
+        -------
+        Surrogate
+
+        Examples
+        --------
+        >>> both = bochner.fit(params, {"sum": params.sum(axis=1), "product": params.prod(axis=1)}, inputs)
+        >>> both["sum"].predict([1, 2]).round(6)
+        array([3.])
+        """
+        if (position := self.outputs.find(str(name))) is not None:
+            return Surrogate(self.model.quantity(position), (self, position))
+        return Surrogate(named_columns_model(self.model, str(name)))
+
+    def __contains__(self, name: object) -> bool:
+        return self.outputs.find(str(name)) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.outputs.names)
+
+    def predict(self, points: PointsLike) -> V:
+        """The outputs at new points.
+
+        Parameters
+        ----------
+        points : array (n, d), data frame, or dict of columns
+            Named columns are matched by name. One point of shape (d,) counts as n = 1.
+
+        Returns
+        -------
+        array (n, *shape), or dict of those
+
+        Examples
+        --------
+        >>> s.predict({"size": [2, 3], "rate": 1.0})[:, -1].round(3)
+        array([0.736, 1.104])
+        """
+        return self._split(self.model.at_reference(self.inputs.to_reference(self.inputs.query(points))))
+
+    def band(self, points: PointsLike, level: float = 0.9) -> tuple[V, V]:
+        """Bounds that hold a new run's value at a node with a given probability.
+
+        Parameters
+        ----------
+        points : array (n, d), data frame, or dict of columns
+        level : float
+            The probability.
+
+        Returns
+        -------
+        low, high : array (n, *shape), or dict of those
+
+        Examples
+        --------
+        >>> low, high = s.band([1.0, 2.0], level=0.95)
+        >>> bool((low <= high).all())
+        True
+        """
+        if not 0 < level < 1:
+            raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level}.")
+        model, reference = self.model, self.inputs.to_reference(self.inputs.query(points))
+        coordinates = model.coordinates(reference)
+        pairs = zip(model.parts, model.modes, strict=True)
+        half = self.outputs.join(
+            [p.validation.band.half_width(reference, coordinates[:, own], level) for p, own in pairs]
+        )
+        fields = model.fields(coordinates)
+        return self._split(fields - half), self._split(np.add(fields, half, out=fields))
+
+    def gradient(self, points: PointsLike) -> V:
+        """The model's exact derivative in each input, in your units.
+
+        Parameters
+        ----------
+        points : array (n, d), data frame, or dict of columns
+
+        Returns
+        -------
+        array (n, d, *shape), or dict of those
+            It is 0 for a fixed input and for a category. A curve has one row for each of its values.
+
+        Examples
+        --------
+        >>> s.gradient([1.0, 2.0])[0, :, -1].round(3)
+        array([-0.736,  0.368])
+        """
+        return self._split(self.model.changes(self.model.slopes(self.inputs.query(points))))
+
+    def functional(self, weights: Any) -> "Surrogate[Array]":
+        """The surrogate of linear functionals of the field, such as sensors or integrals. It never forms the field.
+
+        Parameters
+        ----------
+        weights : array or sparse array (q, K) or (q, *shape); one field; names of outputs; or a dict by quantity
+            One field gives a scalar. A data frame's columns are matched to the outputs by name.
+
+        Returns
+        -------
+        Surrogate
+            Its outputs have shape (q,), and it has its own error.
+
+        Examples
+        --------
+        >>> s.functional(np.eye(50)[[0, -1]]).predict([1.0, 2.0]).round(3)
+        array([[2.   , 0.736]])
+        """
+        matrix, names, scalar = as_weights(weights, self.outputs, "weights")
+        return Surrogate(functional(self.model, matrix, Quantity("", () if scalar else matrix.shape[:1], labels=names)))
+
+    def mean(self) -> V:
+        """The mean over the inputs' distribution. `error_bars` has the accuracy of this and the other statistics.
+
+        Returns
+        -------
+        array (*shape), or dict of those
+
+        Examples
+        --------
+        >>> print(s.mean()[0].round(3))
+        2.0
+        """
+        return cast(V, self.analysis.each(Statistics.mean))
+
+    def variance(self) -> V:
+        """The variance over the inputs' distribution.
+
+        Returns
+        -------
+        array (*shape), or dict of those
+
+        Examples
+        --------
+        >>> print(s.variance()[0].round(3))
+        0.333
+        """
+        return cast(V, self.analysis.each(Statistics.variance))
+
+    def quantile(self, levels: ArrayLike) -> V:
+        """Quantiles at each node.
+
+        Parameters
+        ----------
+        levels : float or array (q,)
+            Between 0 and 1.
+
+        Returns
+        -------
+        array (*shape) or (q, *shape), or dict of those
+
+        Examples
+        --------
+        >>> s.quantile([0.05, 0.95])[:, 0].round(2)
+        array([1.1, 2.9])
+        """
+        return cast(V, self.analysis.at_levels(Statistics.quantile, levels))
+
+    def exceedance(self, threshold: ArrayLike | Mapping[str, ArrayLike]) -> V:
+        """The probability at each node of a value above a threshold.
+
+        Parameters
+        ----------
+        threshold : float, array (*shape), or dict of those by quantity
+            A dict may name only some of the quantities, and the result is then a dict of those.
+
+        Returns
+        -------
+        array (*shape), or dict of those
+
+        Examples
+        --------
+        >>> print(s.exceedance(2.5)[0].round(2))
+        0.25
+        """
+        return cast(V, self.analysis.at_threshold(Statistics.exceedance, threshold))
+
+    @property
+    def error_bars(self) -> ErrorBars:
+        """The accuracy of `mean`, `variance`, `quantile` and `exceedance`, as methods of the same names."""
+        return ErrorBars(self.analysis)
+
+    @overload
+    def sobol(self: "Surrogate[Array]", groups: Mapping[str, Sequence[str | int]] | None = None) -> Sobol: ...
+
+    @overload
+    def sobol(
+        self: "Surrogate[dict[str, Array]]", groups: Mapping[str, Sequence[str | int]] | None = None
+    ) -> dict[str, Sobol]: ...
+
+    def sobol(self, groups: Mapping[str, Sequence[str | int]] | None = None) -> Sobol | dict[str, Sobol]:
+        """First-order and total Sobol indices.
+
+        Parameters
+        ----------
+        groups : dict of lists of inputs, optional
+            Indices of these groups, and not of single inputs. Correlated inputs must share a group.
+
+        Returns
+        -------
+        Sobol, or dict of those
+            With `first` and `total` (d,), `first_field` and `total_field` (d, *shape), and an `_error` for each.
+
+        Examples
+        --------
+        >>> s.sobol().total_field[:, 0].round(3)
+        array([0., 1.])
+        """
+        return self.analysis.sobol(groups)
+
+    @overload
+    def sobol_pairs(self: "Surrogate[Array]", among: Sequence[str | int] | None = None) -> Pairs: ...
+
+    @overload
+    def sobol_pairs(
+        self: "Surrogate[dict[str, Array]]", among: Sequence[str | int] | None = None
+    ) -> dict[str, Pairs]: ...
+
+    def sobol_pairs(self, among: Sequence[str | int] | None = None) -> Pairs | dict[str, Pairs]:
+        """Second-order Sobol indices.
+
+        Parameters
+        ----------
+        among : list of inputs, optional
+            By default the ten most influential.
+
+        Returns
+        -------
+        Pairs, or dict of those
+            With `pairs`, `second` (pairs,), `second_field` (pairs, *shape), and an `_error` for each.
+
+        Examples
+        --------
+        >>> s.sobol_pairs().pairs
+        (('rate', 'size'),)
+        """
+        return self.analysis.pairs(among)
+
+    @property
+    def error(self) -> float:
+        """An estimate of ‖f − s‖/‖f‖ in L²(inputs; V), from held-out runs. Of several quantities, the largest."""
+        return max(part.validation.error for part in self.model.parts)
+
+    @property
+    def error_interval(self) -> tuple[float, float]:
+        """A 90% interval for `error`."""
+        low, high = np.max([part.validation.interval for part in self.model.parts], axis=0).tolist()
+        return low, high
+
+    @property
+    def suspects(self) -> list[Any]:
+        """The ids of the runs that the others contradict. `fit(…, exclude=s.suspects)` leaves them out."""
+        return list(self.model.suspects)
+
+    @property
+    def report(self) -> Report:
+        """What was fitted and how well. Print it."""
+        return self.model.report()
+
+    @property
+    def budget(self) -> ErrorBudget | None:
+        """The approximation, measurement and discretisation errors apart, for a model from `fit_fidelities`."""
+        return self.model.budget
+
+    @cached_property
+    def learning_curve(self) -> "LearningCurve":
+        """How the error has fallen with the runs. It takes a few quick fits when first asked for.
+
+        Of several quantities, it is that of the one with the largest error.
+        """
+        from bochner.fitting.learning_curve import learning_curve
+
+        return learning_curve(self.model, int(np.argmax([part.validation.error for part in self.model.parts])))
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to a file that `load` reads. The file holds up to 4,000 of the runs.
+
+        Parameters
+        ----------
+        path : str or path
+            Used exactly as it is. An existing file is replaced whole or not at all.
+
+        Examples
+        --------
+        >>> s.save("model.npz")
+        >>> bochner.load("model.npz").error == s.error
+        True
+        """
+        self.model.save(path)
+
+    def as_relu(self, tol: float) -> relu.Network:
+        """What `relu.emulate` returns."""
+        return emulated(self.model, tol)
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        if self._whole is not None:
+            return self._whole[0].analysis.quantity(self._whole[1])
+        check_distribution(self.inputs, self.model.sample.points)
+        return Analysis.of(Sampler(self.model))
+
+    def _split(self, flat: Array) -> V:
+        return cast(V, self.outputs.split(flat))
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self.report))}</pre>"
+
+    def __repr__(self) -> str:
+        outputs = listing(self.outputs.names) if self.outputs.shape is None else self.outputs.shape
+        return f"Surrogate({counted(len(self.inputs), 'input')} → {outputs}, from {self.model.sample.count} runs)"
