@@ -1,9 +1,9 @@
 """∂ₜq + ∂ₓu(q) = 0 with an uncertain flux u: equation (20) of Herrmann et al., by finite volumes."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bochner import progress
 from bochner.arrays import Array, blocks
@@ -11,8 +11,9 @@ from bochner.errors import InputError, checked_count
 from bochner.problems.diffusion import checked_params, named_inputs
 from bochner.problems.priors import Prior
 
+# The CFL number. The scheme is monotone up to 1.
 COURANT = 0.9
-# The flux is linear between this many values of q.
+# The flux is interpolated linearly between this many values of q.
 KNOTS = 257
 MOST_STEPS = 200_000
 
@@ -22,10 +23,38 @@ def pulse(x: Array) -> Array:
 
 
 class ConservationLaw:
-    """A simulator: one point (d,) to the cell means (cells,) of the entropy solution at `time`, or rows to rows.
+    """A simulator of ∂ₜq + ∂ₓu(q) = 0 with an uncertain flux u: equation (20) of Herrmann et al.
 
+    Call it on one point (d,) for the cell means (cells,) of the entropy solution, or on rows (n, d) for (n, cells).
     The scheme is Engquist and Osher's. It is monotone, so it finds the entropy solution of a non-convex flux too.
-    Outside `domain` the state goes on as it is at the ends.
+
+    Parameters
+    ----------
+    flux : AffinePrior or LogBesovPrior
+        The prior of u. Its modes and nominal value are given states q of shape (1, n).
+    initial : callable
+        From positions (n,) to q (n,) at time 0. By default 1 on (−0.6, −0.1), and 0 elsewhere.
+    time : float
+        The final time.
+    cells : int
+    domain : (left, right)
+        Outside it the state is extended by its values at the ends.
+
+    Attributes
+    ----------
+    inputs : dict
+        The distributions of y1, y2, ….
+    points : array (cells,)
+        The centres of the cells.
+
+    Examples
+    --------
+    Burgers' equation with a perturbed flux keeps the mass of the initial pulse:
+
+    >>> flux = bochner.problems.AffinePrior(bochner.problems.sine_modes(2, 0.05), lambda q: q[0] ** 2 / 2)
+    >>> law = bochner.problems.ConservationLaw(flux, cells=100)
+    >>> print((law([0.5, -0.5]).sum() * law.width).round(6))
+    0.5
     """
 
     def __init__(
@@ -43,13 +72,13 @@ class ConservationLaw:
         self.initial = np.mean([initial(self.points + self.width * s) for s in np.arange(-7, 8, 2) / 16], axis=0)
         if not np.isfinite(self.initial).all():
             raise InputError("The initial state must be bounded (§3.1.2).")
-        # By the maximum principle the state never leaves its first range.
+        # By the maximum principle the state stays within the range of the initial state.
         self.states = np.linspace(self.initial.min(), self.initial.min() + (np.ptp(self.initial) or 1.0), KNOTS)
         flux.check_flux(self.states[None])
         self.dimension = len(flux.modes(self.states[None]))
         self.inputs, self._flux = named_inputs(flux.law, self.dimension), flux.at(self.states[None])
 
-    def __call__(self, params: Any) -> Array:
+    def __call__(self, params: ArrayLike) -> Array:
         params = checked_params(params, self.dimension)
         rows = np.atleast_2d(params)
         values = np.empty((len(rows), len(self.points)))
@@ -67,8 +96,8 @@ class ConservationLaw:
             raise InputError(
                 f"A flux has waves of speed {speeds.max():.2g}, which need over {MOST_STEPS:,} time steps."
             )
-        # The rising part of the flux carries to the right, and the falling part to the left. They are held as the
-        # real and imaginary part of one table, in units of what a full step moves.
+        # Flux splitting: the increasing part transports to the right, and the decreasing part to the left. They are
+        # the real and imaginary parts of one table, so that one look-up reads both, and are scaled by Δt/Δx.
         slopes = (np.maximum(rises, 0) + 1j * np.minimum(rises, 0)) * (COURANT / speeds[:, None])
         order = np.argsort(-steps)
         steps, slopes = steps[order], np.pad(slopes[order], ((0, 0), (0, 1)))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import skfem
+from numpy.typing import ArrayLike
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
@@ -18,7 +19,7 @@ from bochner.errors import InputError, checked_count
 from bochner.problems.priors import Prior
 from bochner.spaces.inputs.joint import Inputs
 
-# Banded Cholesky costs n·width², and beats the general sparse solver up to about this half-width.
+# Banded Cholesky costs n·width², and beats the general sparse solver up to about this half-bandwidth.
 WIDEST_BAND = 300
 
 
@@ -26,7 +27,21 @@ WIDEST_BAND = 300
 class Expansion:
     """The coefficient a(x, y) = link(mean + Σⱼ yⱼ ψⱼ(x)), whose modes are evaluated once and not in each solve.
 
-    `modes` takes points of shape (space dimension, n) and gives ψ of shape (d, n).
+    Call it on points x (space dimension, n) and inputs y (d,) for a (n,).
+
+    Parameters
+    ----------
+    mean : float
+    modes : callable
+        From points (space dimension, n) to ψ (d, n).
+    link : callable
+        Applied to each value, such as `np.exp`. By default the identity.
+
+    Examples
+    --------
+    >>> a = bochner.problems.Expansion(3.0, lambda x: x)
+    >>> a(np.array([[0.0, 0.5, 1.0]]), np.array([2.0]))
+    array([3., 4., 5.])
     """
 
     mean: float
@@ -42,7 +57,23 @@ class Expansion:
 
 
 def unit_square(nodes: int = 33) -> skfem.MeshTri:
-    """Equal triangles on the unit square, with `nodes` nodes a side."""
+    """A mesh of equal triangles on the unit square.
+
+    Parameters
+    ----------
+    nodes : int
+        The number of nodes on a side.
+
+    Returns
+    -------
+    skfem.MeshTri
+
+    Examples
+    --------
+    >>> mesh = bochner.problems.unit_square(3)
+    >>> mesh.p.shape, mesh.t.shape
+    ((2, 9), (3, 8))
+    """
     return skfem.MeshTri.init_tensor(*[np.linspace(0, 1, nodes)] * 2)
 
 
@@ -50,7 +81,7 @@ def named_inputs(law: Any, dimension: int) -> dict[str, Any]:
     return {f"y{j + 1}": law for j in range(dimension)}
 
 
-def checked_params(params: Any, dimension: int) -> Array:
+def checked_params(params: ArrayLike, dimension: int) -> Array:
     params = real_array(params, "params")
     if params.ndim not in (1, 2) or params.shape[-1] != dimension:
         raise InputError(f"params has shape {params.shape}, but this problem has {dimension} inputs.")
@@ -58,11 +89,37 @@ def checked_params(params: Any, dimension: int) -> Array:
 
 
 class Diffusion:
-    """A simulator: call it on one point (d,) for nodal values (K,), or on rows (n, d) for (n, K).
+    """A simulator of −∇·(a(x, y)∇u) = g with u = 0 on the boundary: equation (19) of Adcock et al.
 
-    `coefficient(x, y)` gives a at points x of shape (space dimension, n) for the inputs y. `source` is a number or
-    a function of x. `mesh` is any scikit-fem mesh, and `element` defaults to its linear one. The inputs are uniform
-    on [−1, 1]^dimension. A coefficient from `priors` brings its own inputs, and is checked for well-posedness.
+    Call it on one point (d,) for nodal values (K,), or on rows (n, d) for (n, K).
+
+    Parameters
+    ----------
+    coefficient : callable, AffinePrior, LogBesovPrior or LevelSetPrior
+        `coefficient(x, y)` gives a (n,) at points x (space dimension, n) for the inputs y (d,). A prior brings its own
+        inputs, and is checked for well-posedness.
+    dimension : int, optional
+        d, which a callable needs. The inputs are then uniform on [−1, 1]^d.
+    mesh : skfem.Mesh, optional
+        Any scikit-fem mesh. By default `unit_square()`.
+    source : float or callable
+        g, as a number or a function of x.
+    element : skfem.Element, optional
+        By default the mesh's linear element.
+
+    Attributes
+    ----------
+    inputs : dict
+        The distributions of y1, y2, ….
+
+    Examples
+    --------
+    −2u″ = 8 on (0, 1) has the solution 2x(1 − x):
+
+    >>> import skfem
+    >>> rod = bochner.problems.Diffusion(lambda x, y: 2 + y[0], 1, skfem.MeshLine(np.linspace(0, 1, 5)), source=8)
+    >>> rod([0.0])
+    array([0.   , 0.375, 0.5  , 0.375, 0.   ])
     """
 
     def __init__(
@@ -87,7 +144,8 @@ class Diffusion:
 
         free = self.basis.complement_dofs(self.basis.get_dofs())
         pattern = sparse.csr_array((np.ones(len(rows)), (rows, columns)))[free][:, free]
-        self._free = free[min(np.arange(len(free)), reverse_cuthill_mckee(pattern, True), key=partial(_width, pattern))]
+        orderings = [np.arange(len(free)), reverse_cuthill_mckee(pattern, symmetric_mode=True)]
+        self._free = free[min(orderings, key=partial(_bandwidth, pattern))]
         position = np.full(self.basis.N, -1)
         position[self._free] = np.arange(len(free))
         inside = np.flatnonzero((position[rows] >= 0) & (position[columns] >= 0))
@@ -109,19 +167,20 @@ class Diffusion:
 
     @property
     def cells(self) -> Array:
+        """The (cells, corners) indices of each cell's vertices."""
         return self.mesh.t.T
 
     @cached_property
     def mass(self) -> sparse.csr_array:
-        """The Gram matrix of the L² norm."""
+        """The (K, K) Gram matrix of the L² norm."""
         return sparse.csr_array(poisson.mass.assemble(self.basis))
 
     @cached_property
     def stiffness(self) -> sparse.csr_array:
-        """The Gram matrix of the H¹₀ norm."""
+        """The (K, K) Gram matrix of the H¹₀ norm."""
         return sparse.csr_array(poisson.laplace.assemble(self.basis))
 
-    def __call__(self, params: Any) -> Array:
+    def __call__(self, params: ArrayLike) -> Array:
         params = checked_params(params, self.dimension)
         rows = np.atleast_2d(params)
         values = np.zeros((len(rows), self.basis.N))
@@ -133,12 +192,44 @@ class Diffusion:
             values[row, self._free] = self._solve(self._entries @ a)
         return values if params.ndim == 2 else values[0]
 
-    def sensors(self, positions: Any) -> sparse.csr_array:
-        """The matrix that reads the solution at `positions` (n, space dimension)."""
+    def sensors(self, positions: ArrayLike) -> sparse.csr_array:
+        """The matrix that evaluates the solution at given positions.
+
+        Parameters
+        ----------
+        positions : array (n, space dimension)
+
+        Returns
+        -------
+        sparse array (n, K)
+
+        Examples
+        --------
+        >>> problem = bochner.problems.affine2(bochner.problems.unit_square(5))
+        >>> problem.sensors([[0.3, 0.6]]) @ problem.points
+        array([[0.3, 0.6]])
+        """
         return sparse.csr_array(self.basis.probes(np.atleast_2d(real_array(positions, "positions").astype(float)).T))
 
     def sample(self, n: int, seed: int = 0) -> tuple[Array, Array]:
-        """`params` (n, d) and `values` (n, K) of n runs at random points."""
+        """Runs at random points of the inputs' distribution.
+
+        Parameters
+        ----------
+        n : int
+        seed : int
+
+        Returns
+        -------
+        params : array (n, d)
+        values : array (n, K)
+
+        Examples
+        --------
+        >>> params, values = bochner.problems.affine2(bochner.problems.unit_square(5)).sample(3)
+        >>> params.shape, values.shape
+        ((3, 2), (3, 25))
+        """
         params = Inputs(self.inputs).sample(n, seed)
         return params, self(params)
 
@@ -168,6 +259,6 @@ def _stiffness_entries(basis: skfem.Basis) -> tuple[Array, Array, Array, sparse.
     return x.reshape(len(x), -1), pairs // basis.N, pairs % basis.N, entries
 
 
-def _width(pattern: sparse.csr_array, order: Array) -> int:
+def _bandwidth(pattern: sparse.csr_array, order: Array) -> int:
     rows, columns = pattern[order][:, order].nonzero()
     return int(np.abs(rows - columns).max(initial=0))

@@ -5,18 +5,42 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bochner.arrays import Array
 from bochner.errors import InputError
 
+if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
+
 Modes = Callable[[Array], Array]
+Nominal = float | Callable[[Array], Array]
 
 
 def sine_modes(count: int, size: float = 0.3, decay: float = 2.0) -> Modes:
-    """ψⱼ = size·j^−decay times a product of sines, in order of frequency. It serves any space dimension."""
+    """ψⱼ = size·j^−decay times a product of sines, in order of frequency. It serves any space dimension.
+
+    Parameters
+    ----------
+    count : int
+        The number of modes.
+    size : float
+        The amplitude of the first.
+    decay : float
+        The algebraic rate at which the amplitudes fall.
+
+    Returns
+    -------
+    callable
+        From points (space dimension, n) to ψ (count, n).
+
+    Examples
+    --------
+    >>> bochner.problems.sine_modes(3, size=0.9)(np.array([[0.5]])).ravel().round(3)
+    array([ 0.9,  0. , -0.1])
+    """
 
     def modes(x: Array) -> Array:
         side = int(np.ceil((2 * len(x) * count) ** (1 / len(x))))
@@ -29,19 +53,35 @@ def sine_modes(count: int, size: float = 0.3, decay: float = 2.0) -> Modes:
     return modes
 
 
-def _values(nominal: Any, x: Array) -> Array:
+def _values(nominal: Nominal, x: Array) -> Array:
     return np.zeros(x.shape[1]) + (nominal(x) if callable(nominal) else nominal)
 
 
 @dataclass(frozen=True)
 class AffinePrior:
-    """u = u₀ + Σ yⱼψⱼ, with y uniform on [−1, 1]: equation (25)."""
+    """u = u₀ + Σ yⱼψⱼ, with y uniform on [−1, 1]: equation (25) of Herrmann et al.
+
+    Parameters
+    ----------
+    modes : callable
+        From points (space dimension, n) to ψ (d, n), such as `sine_modes`.
+    nominal : float or callable
+        u₀, as a number or a function of the points. A diffusion coefficient needs u₀ > 0 and max Σ|ψⱼ|/u₀ < 1.
+
+    Examples
+    --------
+    `at(x)` gives u at the points x as a function of y.
+
+    >>> prior = bochner.problems.AffinePrior(bochner.problems.sine_modes(1, size=0.3))
+    >>> prior.at(np.array([[0.0, 0.5]]))(np.array([-1.0]))
+    array([1. , 0.7])
+    """
 
     modes: Modes
-    nominal: Any = 1.0
+    nominal: Nominal = 1.0
 
     @property
-    def law(self) -> Any:
+    def law(self) -> tuple[float, float]:
         return (-1.0, 1.0)
 
     def at(self, x: Array) -> Callable[[Array], Array]:
@@ -62,18 +102,37 @@ class AffinePrior:
 
 @dataclass(frozen=True)
 class LogBesovPrior:
-    """u = u₀ + exp(Σ yⱼψⱼ), where y has the density ∝ exp(−|y|ᵖ/p): equation (26). p = 2 is log-normal."""
+    """u = u₀ + exp(Σ yⱼψⱼ), where y has the density ∝ exp(−|y|ᵖ/p): equation (26) of Herrmann et al.
+
+    Parameters
+    ----------
+    modes : callable
+        From points (space dimension, n) to ψ (d, n), such as `sine_modes`.
+    p : float
+        From 1 to 2, where 2 is log-normal. For p = 1 each mode's norm must be below 1: in L^∞ for a coefficient, and
+        in W^{1,∞} for a flux.
+    nominal : float or callable
+        u₀ ≥ 0, as a number or a function of the points.
+
+    Examples
+    --------
+    `at(x)` gives u at the points x as a function of y.
+
+    >>> prior = bochner.problems.LogBesovPrior(bochner.problems.sine_modes(1, size=0.5))
+    >>> prior.at(np.array([[0.0, 0.5]]))(np.array([2.0])).round(3)
+    array([1.   , 2.718])
+    """
 
     modes: Modes
     p: float = 2.0
-    nominal: Any = 0.0
+    nominal: Nominal = 0.0
 
     def __post_init__(self) -> None:
         if not 1 <= self.p <= 2:
             raise InputError(f"A log-Besov prior needs 1 ≤ p ≤ 2, not {self.p} (§3.2.3).")
 
     @property
-    def law(self) -> Any:
+    def law(self) -> "rv_frozen":
         from scipy import stats
 
         return stats.gennorm(self.p, scale=self.p ** (1 / self.p))
@@ -98,7 +157,27 @@ class LogBesovPrior:
 
 @dataclass(frozen=True)
 class LevelSetPrior:
-    """u = values[i] where the Gaussian field Σ yⱼψⱼ lies between thresholds[i − 1] and thresholds[i]: equation (23)."""
+    """u = values[i] where the Gaussian field Σ yⱼψⱼ lies between thresholds[i − 1] and thresholds[i].
+
+    This is equation (23) of Herrmann et al. It has jumps, so it serves as a diffusion coefficient but not as a flux.
+
+    Parameters
+    ----------
+    modes : callable
+        From points (space dimension, n) to ψ (d, n), such as `sine_modes`.
+    values : sequence of k + 1 floats
+        Positive and finite.
+    thresholds : sequence of k floats
+        Increasing.
+
+    Examples
+    --------
+    `at(x)` gives u at the points x as a function of y.
+
+    >>> prior = bochner.problems.LevelSetPrior(bochner.problems.sine_modes(2))
+    >>> prior.at(np.array([[0.25, 0.75]]))(np.array([0.0, 1.0]))
+    array([5., 1.])
+    """
 
     modes: Modes
     values: Sequence[float] = (1.0, 5.0)
@@ -113,7 +192,7 @@ class LevelSetPrior:
             raise InputError("A level-set prior needs positive, finite values (§3.2.1).")
 
     @property
-    def law(self) -> Any:
+    def law(self) -> "rv_frozen":
         from scipy import stats
 
         return stats.norm()
@@ -123,7 +202,7 @@ class LevelSetPrior:
         return lambda y: np.take(self.values, np.searchsorted(self.thresholds, y @ modes, "right"))
 
     def check_coefficient(self, x: Array) -> None:
-        """Its values are bounded above and below."""
+        """Nothing to check: the values are positive and finite, so the problem is uniformly elliptic."""
 
     def check_flux(self, x: Array) -> None:
         raise InputError("A level-set prior has jumps, and the conservation law needs a Lipschitz flux (§3.1.2).")

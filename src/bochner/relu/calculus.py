@@ -1,10 +1,12 @@
-"""A constructed network with its guarantee, and the operations that carry the guarantee along."""
+"""A constructed network with its error bound, and the operations on networks that propagate the bound."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from bochner import container
@@ -14,7 +16,7 @@ from bochner.files import PathLike
 from bochner.maps.base import Map, Tensor
 from bochner.maps.operations import sparse_product
 from bochner.records import record
-from bochner.relu.layers import beside, carry, in_turn, linear
+from bochner.relu.layers import Layers, MatrixLike, beside, carry, in_turn, linear
 
 # The cost of one weight in a sparse product, in multiplications of a dense one.
 SPARSE_COST = 10
@@ -22,16 +24,34 @@ SPARSE_COST = 10
 
 @record("relu network")
 class Network(Map):
-    """On the box `domain`, each output is within `error` of the function that the network was built for.
+    """A constructed ReLU network. On `domain`, each output is within `error` of the function that it was built for.
 
     The bound is proven in exact arithmetic, and has an allowance for round-off added.
+
+    Attributes
+    ----------
+    layers : tuple of (W, b)
+        Sparse W (out, in) and b (out,), with a ReLU between neighbours.
+    domain : array (2, inputs)
+        The low and high corners of a box.
+    image : array (2, outputs)
+        A box that holds the network's values on the domain.
+    error : float
+    lipschitz : float
+        A Lipschitz constant of the function on the domain, in the maximum norm.
+
+    Examples
+    --------
+    >>> net = bochner.relu.square(1e-3)
+    >>> net.depth, net.layers[0][0].shape, net.error <= 1e-3
+    (5, (3, 1), True)
     """
 
-    layers: Any  # ((sparse W of shape (out, in), b), …), with a ReLU between neighbours
-    domain: Array  # (2, inputs): low and high
-    image: Array  # (2, outputs): a box that holds the network's values on the domain
+    layers: Layers
+    domain: Array
+    image: Array
     error: float
-    lipschitz: float  # of the function, on the domain, in the maximum norm
+    lipschitz: float
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(self.layers))
@@ -46,10 +66,27 @@ class Network(Map):
         """The number of nonzero weights and biases."""
         return int(sum(np.count_nonzero(weights.data) + np.count_nonzero(shift) for weights, shift in self.layers))
 
-    def predict(self, x: Any) -> Array:
-        """(n, inputs) to (n, outputs)."""
+    def predict(self, x: ArrayLike) -> Array:
+        """The network's values. It warns of points outside `domain`, where no bound holds.
+
+        Parameters
+        ----------
+        x : array (n, inputs)
+            One point of shape (inputs,) counts as n = 1. With one input, shape (n,) is n points.
+
+        Returns
+        -------
+        array (n, outputs)
+
+        Examples
+        --------
+        >>> bochner.relu.square(1e-6).predict([0.5, -1.0]).round(5)
+        array([[0.25],
+               [1.  ]])
+        """
         rows, (low, high) = real_array(x, "x").astype(float), self.domain
-        rows = rows.reshape(-1, len(low)) if rows.ndim < 2 and len(low) in (1, rows.size) else rows
+        if rows.ndim < 2 and len(low) in (1, rows.size):
+            rows = rows.reshape(-1, len(low))
         if rows.ndim != 2 or rows.shape[1] != len(low) or not np.isfinite(rows).all():
             raise InputError(f"x must hold finite rows of {len(low)} inputs, but has shape {rows.shape}.")
         if (outside := np.abs(rows - (low + high) / 2) > (0.5 + 1e-9) * (high - low) + 1e-14 * np.abs(low)).any():
@@ -68,10 +105,22 @@ class Network(Map):
 
     @cached_property
     def block_rows(self) -> int:
-        """Each weight is read once for a block, so blocks are as tall as the cache allows, and never below 16."""
+        """As many rows as fit in the cache, and at least 16, since each block reads all the weights once."""
         return max(16, 100_000 // max(len(shift) for _, shift in self.layers))
 
     def save(self, path: PathLike) -> None:
+        """Write the network to a file that `load` reads.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Examples
+        --------
+        >>> bochner.relu.square(1e-6).save("square.npz")
+        >>> bochner.load("square.npz").depth
+        10
+        """
         container.write(path, self)
 
     def check(self) -> None:
@@ -83,24 +132,60 @@ class Network(Map):
         return f"Network({extent}, depth {self.depth}, size {self.size:,}, error ≤ {self.error:.1e})"
 
 
-def cube(count: int, radius: Any = 1.0) -> Array:
+def cube(count: int, radius: Array | float = 1.0) -> Array:
+    """The box [−radius, radius] in `count` dimensions, as rows low and high."""
     return np.array([-np.ones(count), np.ones(count)]) * radius
 
 
-def affine(matrix: Any, shift: Any, domain: Any) -> Network:
-    """x ↦ Wx + b on the box `domain` = (low, high), exactly and with no hidden layer."""
+def affine(matrix: MatrixLike, shift: ArrayLike, domain: Sequence[ArrayLike] | Array) -> Network:
+    """x ↦ Wx + b, exactly and with no hidden layer.
+
+    Parameters
+    ----------
+    matrix : array or sparse array (outputs, inputs)
+    shift : float or array (outputs,)
+    domain : (low, high)
+        The corners of a box, each a float or an array (inputs,).
+
+    Returns
+    -------
+    Network
+
+    Examples
+    --------
+    >>> net = bochner.relu.affine([[2, -1]], 1, (0, 1))
+    >>> net.predict([1, 0.5]), net.image.ravel()
+    (array([[2.5]]), array([0., 3.]))
+    """
     layers = linear(matrix if sparse.issparse(matrix) else np.atleast_2d(real_array(matrix, "matrix")), shift)
-    weights, shift = layers[0]
-    low, high = (np.zeros(weights.shape[1]) + end for end in domain)
-    centre, radius = weights @ (low + high) / 2 + shift, abs(weights) @ (high - low) / 2
-    steepest = float(abs(weights).sum(axis=1).max())
-    return Network(layers, np.array([low, high]), centre + cube(len(centre), radius), 0.0, steepest)
+    weights, bias = layers[0]
+    low, high = (np.zeros(weights.shape[1]) + np.asarray(end) for end in domain)
+    centre, radius = weights @ (low + high) / 2 + bias, abs(weights) @ (high - low) / 2
+    lipschitz = float(abs(weights).sum(axis=1).max())
+    return Network(layers, np.array([low, high]), centre + cube(len(centre), radius), 0.0, lipschitz)
 
 
 def compose(*networks: Network) -> Network:
-    """compose(f, g) is x ↦ f(g(x)). Its error is f's, plus g's times f's Lipschitz constant."""
+    """compose(f, g) is x ↦ f(g(x)).
 
-    def after(outer: Network, inner: Network) -> Network:
+    Parameters
+    ----------
+    *networks : Network
+        Outermost first. Each one's `image` must lie in the `domain` of the one before it.
+
+    Returns
+    -------
+    Network
+        Its error is f's, plus g's times f's Lipschitz constant. The depths add.
+
+    Examples
+    --------
+    >>> square = bochner.relu.square(1e-8)
+    >>> bochner.relu.compose(square, square).predict([0.3]).round(6)
+    array([[0.0081]])
+    """
+
+    def composed(outer: Network, inner: Network) -> Network:
         if outer.domain.shape != inner.image.shape:
             raise InputError(f"{inner} cannot feed {outer}: the numbers of outputs and inputs differ.")
         slack = 1e-12 * np.abs(outer.domain).max()
@@ -110,18 +195,54 @@ def compose(*networks: Network) -> Network:
         layers = in_turn(inner.layers, outer.layers)
         return Network(layers, inner.domain, outer.image, error, outer.lipschitz * inner.lipschitz)
 
-    return reduce(after, networks)
+    return reduce(composed, networks)
 
 
 def pad(network: Network, depth: int) -> Network:
-    """The same function on the domain, with identity layers added up to `depth`."""
+    """The same function on the domain, with identity layers added.
+
+    Parameters
+    ----------
+    network : Network
+    depth : int
+        The number of hidden layers wanted, at least `network.depth`.
+
+    Returns
+    -------
+    Network
+
+    Examples
+    --------
+    >>> net = bochner.relu.pad(bochner.relu.square(1e-3), 8)
+    >>> net.depth, net.predict([0.5])
+    (8, array([[0.25]]))
+    """
     if depth < network.depth:
         raise InputError(f"The network has depth {network.depth}, so it cannot be padded to {depth}.")
     return replace(network, layers=in_turn(network.layers, carry(network.image[0], depth - network.depth)))
 
 
 def side_by_side(*networks: Network, shared: bool = False) -> Network:
-    """(x, y) ↦ (f(x), g(y)), or with `shared` x ↦ (f(x), g(x)). The shallower ones are padded."""
+    """(x, y) ↦ (f(x), g(y)): the parallelisation of networks.
+
+    Parameters
+    ----------
+    *networks : Network
+        The shallower ones are padded.
+    shared : bool
+        Give all the same inputs, x ↦ (f(x), g(x)), on the intersection of their domains.
+
+    Returns
+    -------
+    Network
+        Its error is the largest of theirs.
+
+    Examples
+    --------
+    >>> double = bochner.relu.affine([[2]], 0, (-1, 1))
+    >>> bochner.relu.side_by_side(bochner.relu.square(1e-6), double, shared=True).predict([0.5])
+    array([[0.25, 1.  ]])
+    """
     depth = max(network.depth for network in networks)
     layers, domains = beside(*(pad(n, depth).layers for n in networks)), [n.domain for n in networks]
     domain = np.hstack(domains)

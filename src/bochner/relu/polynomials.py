@@ -7,11 +7,12 @@ product of its two halves, and terms share the halves that they have in common.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.polynomial import chebyshev
 from numpy.polynomial import legendre as numpy_legendre
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from bochner.arrays import Array, real_array
@@ -21,7 +22,7 @@ from bochner.relu.calculus import Network, cube
 from bochner.relu.layers import Layers, carry, check_size, in_turn, linear, picking
 from bochner.spaces.indices import Term, index_array, terms_of
 
-# Products accept values this far out, since their factors carry errors.
+# Products are built for factors in [−REACH, REACH], since errors can push a factor outside [−1, 1].
 REACH = 1.25
 HIGHEST_DEGREE = 2_000
 
@@ -31,27 +32,103 @@ class Polynomial(Protocol):
 
 
 def emulate(s: Polynomial, tol: float) -> Network:
-    """A polynomial surrogate on bounded inputs as a network, from the user's units to the flattened field."""
+    """A polynomial surrogate as a ReLU network.
+
+    Parameters
+    ----------
+    s : Surrogate
+        A polynomial one, on bounded continuous inputs with a linear scale.
+    tol : float
+        The largest absolute difference from `s.predict`.
+
+    Returns
+    -------
+    Network
+        From the inputs in your units to the flattened field.
+
+    Examples
+    --------
+    >>> line = bochner.fit(params, params.sum(axis=1), inputs, method=bochner.Lasso(order=3))
+    >>> bochner.relu.emulate(line, 1e-6).predict([1.0, 2.0]).round(3)
+    array([[3.]])
+    """
     if not hasattr(s, "as_relu"):
         raise InputError(f"emulate takes a surrogate from `fit`, not {type(s).__name__}.")
     return s.as_relu(checked_tolerance(tol))
 
 
-def legendre(indices: Any, tol: float) -> Network:
-    """The tensor Legendre polynomials with the (N, d) `indices`, orthonormal for the uniform measure on [−1, 1]^d."""
+def legendre(indices: ArrayLike, tol: float) -> Network:
+    """The tensor Legendre polynomials Ψ_ν, orthonormal for the uniform measure on [−1, 1]^d.
+
+    This is Proposition 11 of Adcock et al.
+
+    Parameters
+    ----------
+    indices : integer array (N, d)
+        Row ν holds the degree in each input.
+    tol : float
+        The largest absolute error.
+
+    Returns
+    -------
+    Network
+        From d inputs to N outputs.
+
+    Examples
+    --------
+    Ψ_ν(1, …, 1) = ∏√(2νⱼ + 1):
+
+    >>> bochner.relu.legendre([[0, 0], [1, 1], [4, 12]], 1e-6).predict([1, 1]).round(4)
+    array([[ 1.,  3., 15.]])
+    """
     return _legendre_basis(indices).network(None, tol)
 
 
-def expansion(indices: Any, coefficients: Any, tol: float) -> Network:
-    """Σ_ν c_ν Ψ_ν for the Ψ of `legendre`, with `coefficients` (N,) or (N, outputs)."""
+def expansion(indices: ArrayLike, coefficients: ArrayLike, tol: float) -> Network:
+    """Σ_ν c_ν Ψ_ν on [−1, 1]^d, for the Ψ of `legendre`.
+
+    Parameters
+    ----------
+    indices : integer array (N, d)
+    coefficients : array (N,) or (N, outputs)
+    tol : float
+        The largest absolute error.
+
+    Returns
+    -------
+    Network
+
+    Examples
+    --------
+    >>> bochner.relu.expansion([[0, 0], [1, 1]], [1, 2], 1e-6).predict([0.5, 0.5]).round(4)  # 1 + 2·3xy
+    array([[2.5]])
+    """
     basis, matrix = _legendre_basis(indices), real_array(coefficients, "coefficients").astype(float)
     if matrix.ndim not in (1, 2) or len(matrix) != len(basis.terms) or not np.isfinite(matrix).all():
         raise InputError(f"coefficients must be finite, with one row for each of the {len(basis.terms)} indices.")
     return basis.network(matrix.reshape(len(matrix), -1), tol)
 
 
-def polynomial(coefficients: Any, tol: float) -> Network:
-    """Σ c[i, j, …]·x₁^i·x₂^j·… on [−1, 1]^d, where d is the number of axes of `coefficients`."""
+def polynomial(coefficients: ArrayLike, tol: float) -> Network:
+    """Σ c[i, j, …]·x₁^i·x₂^j·… on [−1, 1]^d.
+
+    Parameters
+    ----------
+    coefficients : array (n₁, …, n_d)
+        One axis for each input.
+    tol : float
+        The largest absolute error.
+
+    Returns
+    -------
+    Network
+        From d inputs to 1 output.
+
+    Examples
+    --------
+    >>> bochner.relu.polynomial([1, 0, 0, 2], 1e-6).predict([0.5]).round(4)  # 1 + 2x³
+    array([[1.25]])
+    """
     tensor = np.atleast_1d(real_array(coefficients, "coefficients"))
     return expansion(*legendre_from_powers(tensor[..., None]), tol)
 
@@ -63,7 +140,8 @@ def legendre_from_powers(tensor: Array) -> tuple[Array, Array]:
         change = np.zeros((count, count))
         power: Array = np.ones(1)
         for k in range(count):
-            change[: len(power), k], power = power, numpy_legendre.legmulx(power)
+            change[: len(power), k] = power
+            power = numpy_legendre.legmulx(power)
         change /= np.sqrt(2 * np.arange(count) + 1)[:, None]
         tensor = np.moveaxis(np.tensordot(change, tensor, (1, axis)), 0, axis)
     return np.indices(tensor.shape[:-1]).reshape(tensor.ndim - 1, -1).T, tensor.reshape(-1, tensor.shape[-1])
@@ -83,11 +161,11 @@ def legendre_family(degree: int) -> Array:
 
 
 def family_from_values(values: Array) -> Array:
-    """The same for any family, from its values (degree + 1 nodes, degree + 1) at `chebyshev.chebpts1`."""
+    """A family's Chebyshev coefficients as rows, from its values (degree + 1 nodes, degree + 1) at `chebpts1`."""
     return np.tril(chebyshev.chebfit(chebyshev.chebpts1(len(values)), values, len(values) - 1).T)
 
 
-def _legendre_basis(indices: Any) -> "TensorBasis":
+def _legendre_basis(indices: ArrayLike) -> "TensorBasis":
     array = index_array(indices)
     check_size(FOLD_SIZE * len(array))
     return TensorBasis(terms_of(array), [legendre_family(int(array.max()))] * array.shape[1])
@@ -99,7 +177,7 @@ def _halves(term: Term) -> tuple[Term, Term]:
 
 @dataclass(frozen=True)
 class TensorBasis:
-    """Inside the network each factor is divided by the sum of its coefficients' sizes, and so stays in [−1, 1]."""
+    """Tensor polynomials. In the network each factor is divided by its coefficients' ℓ¹ norm, to stay in [−1, 1]."""
 
     terms: list[Term]
     families: list[Array]  # for each input, the Chebyshev coefficients of its polynomials as rows. The first is 1.
@@ -107,9 +185,10 @@ class TensorBasis:
     def network(self, coefficients: Array | None, tol: float) -> Network:
         """Each term, or their combinations with `coefficients` (N, outputs), on [−1, 1]^d."""
         checked_tolerance(tol)
-        dropped: Any = 0.0
+        dropped: Array | float = 0.0
         if coefficients is not None:
             check_size(int(np.count_nonzero(coefficients)))
+            # The smallest terms are dropped, as far as a quarter of the tolerance allows.
             sizes = np.abs(coefficients) * self._scales[:, None]
             order = np.argsort(sizes.max(axis=1))[:-1]
             small = order[np.cumsum(sizes[order], axis=0).max(axis=1, initial=0) <= tol / 4]
@@ -117,11 +196,11 @@ class TensorBasis:
             self, coefficients = replace(self, terms=[self.terms[k] for k in kept]), coefficients[kept]
         output = sparse.diags_array(self._scales) if coefficients is None else coefficients.T * self._scales
         weights = abs(output)
-        folds, error = fewest_folds(lambda one: np.max(weights @ self._errors(one) + dropped), tol)
-        check_size(FOLD_SIZE * folds * (sum(map(len, self._rounds)) + self._highest.sum()))
+        folds, error = fewest_folds(lambda unit_error: np.max(weights @ self._errors(unit_error) + dropped), tol)
+        check_size(FOLD_SIZE * folds * (sum(map(len, self._rounds)) + self._degrees.sum()))
         layers = self._layers(folds)
         if coefficients is not None and coefficients.shape[1] > 4:
-            # A term is spread over five units. One more layer gathers it, so that each output reads it once.
+            # Each term is a sum of five hidden units. An extra layer forms it, so an output needs one weight a term.
             layers = in_turn(layers, carry(np.full(len(self.terms), -REACH), 1))
         # Markov's inequality bounds a polynomial's slope by its degree squared times its maximum.
         slopes = weights @ np.array([float(sum(degree**2 for _, degree in term)) for term in self.terms])
@@ -135,11 +214,13 @@ class TensorBasis:
 
     @cached_property
     def _scales(self) -> Array:
+        """For each term, the product of the ℓ¹ norms of its factors' Chebyshev coefficients."""
         sizes = {term[0]: float(np.abs(row).sum()) for term, row in self._factors.items()}
         return np.array([np.prod([sizes[factor] for factor in term]) for term in self.terms], dtype=float)
 
     @cached_property
-    def _highest(self) -> Array:
+    def _degrees(self) -> Array:
+        """The highest degree in each input."""
         highest = np.zeros(len(self.families), dtype=int)
         for ((j, n),) in self._factors:
             highest[j] = max(highest[j], n)
@@ -150,25 +231,26 @@ class TensorBasis:
         """The products to form in each round: those of 2 factors, of 3 and 4, of 5 to 8, and so on."""
         wanted = {term for term in self.terms if len(term) > 1}
         rounds = []
-        for level in range(max((len(term) - 1).bit_length() for term in wanted) if wanted else 0, 0, -1):
+        levels = max(((len(term) - 1).bit_length() for term in wanted), default=0)
+        for level in range(levels, 0, -1):
             rounds.append(sorted(term for term in wanted if (len(term) - 1).bit_length() == level))
             wanted |= {half for term in rounds[-1] for half in _halves(term)}
         return rounds[::-1]
 
-    def _errors(self, one: float) -> Array:
-        """A bound for each scaled term, when a product on [−1, 1] errs by `one`. Huge if a value can leave REACH."""
+    def _errors(self, unit_error: float) -> Array:
+        """Each scaled term's error bound, given that of a product on [−1, 1]. It is 1e100 if a value can pass REACH."""
 
         def of_product(first: float, second: float) -> float:
-            return min(first + second + first * second + REACH**2 * one, 1.0)
+            return min(first + second + first * second + REACH**2 * unit_error, 1.0)
 
-        own = [0.0, 0.0]
-        for n in range(2, self._highest.max() + 1):
-            own.append(2 * of_product(own[n // 2], own[(n + 1) // 2]))
+        by_degree = [0.0, 0.0]
+        for n in range(2, self._degrees.max() + 1):
+            by_degree.append(2 * of_product(by_degree[n // 2], by_degree[(n + 1) // 2]))
         errors: dict[Term, float] = {(): 0.0}
-        errors |= {t: np.abs(row) @ own[: len(row)] / np.abs(row).sum() for t, row in self._factors.items()}
+        errors |= {t: np.abs(row) @ by_degree[: len(row)] / np.abs(row).sum() for t, row in self._factors.items()}
         for term in (term for terms in self._rounds for term in terms):
             errors[term] = of_product(*(errors[half] for half in _halves(term)))
-        if max(*own, *errors.values()) > REACH - 1:
+        if max(*by_degree, *errors.values()) > REACH - 1:
             return np.full(len(self.terms), 1e100)
         return np.array([errors[term] + np.finfo(float).eps for term in self.terms])
 
@@ -178,8 +260,8 @@ class TensorBasis:
         mix = sparse.lil_array((len(rows), len(place)))
         for k, (((j, _),), row) in enumerate(zip(self._factors, rows, strict=True)):
             mix[k, [place[j, n] for n in range(1, len(row))]] = row[1:]
-        # Gathered first for the same reason as in `network`, where many values are mixed.
-        gather = carry(np.full(len(place), -REACH), int(self._highest.max() > 8))
+        # At high degrees an extra layer forms each Tₙ from its five units, so that `mix` needs one weight for each.
+        gather = carry(np.full(len(place), -REACH), 1 if self._degrees.max() > 8 else 0)
         layers = in_turn(layers, gather, linear(mix, [row[0] for row in rows]))
         held = list(self._factors)
         for level, new in enumerate(self._rounds):
@@ -194,11 +276,11 @@ class TensorBasis:
         return in_turn(layers, linear(choose, [float(not term) for term in self.terms]))
 
     def _chebyshev(self, folds: int) -> tuple[Layers, dict[tuple[int, int], int]]:
-        """T₁ to each input's highest degree, and the output at which each (input, degree) stands."""
-        used = np.flatnonzero(self._highest).tolist()
+        """T₁ to each input's highest degree, and the output index of each (input, degree)."""
+        used = np.flatnonzero(self._degrees).tolist()
         layers, place = linear(picking(used, len(self.families))), {(j, 1): k for k, j in enumerate(used)}
-        for level in range(int(max(self._highest.max() - 1, 0)).bit_length()):
-            new = [(j, n) for j in used for n in range(2**level + 1, min(2 ** (level + 1), self._highest[j]) + 1)]
+        for level in range(int(max(self._degrees.max() - 1, 0)).bit_length()):
+            new = [(j, n) for j in used for n in range(2**level + 1, min(2 ** (level + 1), self._degrees[j]) + 1)]
             count, odd = len(place), np.array([n % 2 for _, n in new], dtype=float)
             pairs = [[place[j, n // 2], place[j, (n + 1) // 2]] for j, n in new]
             lower = picking([place[j, 1] for j, _ in new], count, -odd)

@@ -2,33 +2,41 @@
 
 m is the number of runs, d of inputs and s of terms kept. `failure` is the probability that a result fails, and `slack`
 is the loss in the rate: the paper writes ε for both.
+
+Examples
+--------
+>>> from bochner.relu import theory
+>>> theory.recovery_constants(rho=0.5, tau=1.0)
+(3.75, 6.5)
+>>> theory.sparsity(theory.effective_runs(m=675, d=30, failure=0.01), d=30)
+1
 """
 
 from math import ceil, exp, lgamma, log, sqrt
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bochner.arrays import Array
 from bochner.errors import InputError
 from bochner.spaces.indices import dense, enumerated
 
 
-def _log_radii(rho: Any) -> Array:
-    if not (np.ndim(rho) == 1 and len(rho) and np.all(np.greater(rho, 1))):
+def _log_radii(rho: ArrayLike) -> Array:
+    if not (np.ndim(rho) == 1 and np.size(rho) and np.all(np.greater(rho, 1))):
         raise InputError("rho must list one Bernstein parameter above 1 for each input.")
     return np.log(rho)
 
 
-def rate(rho: Any, slack: float = 0.0) -> float:
+def rate(rho: ArrayLike, slack: float = 0.0) -> float:
     """The largest γ that (12) allows for a function holomorphic in the Bernstein polyellipse `rho`."""
     logs = _log_radii(rho)
     return exp((lgamma(len(logs) + 1) + np.log(logs).sum() - log(1 + slack)) / len(logs)) / (len(logs) + 1)
 
 
-def best_terms_error(s: int, rho: Any, slack: float = 0.0) -> float:
+def best_terms_error(s: int, rho: ArrayLike, slack: float = 0.0) -> float:
     """(11): the error of the best s terms, for large enough s."""
-    return exp(-rate(rho, slack) * s ** (1 / len(rho)))
+    return exp(-rate(rho, slack) * s ** (1 / np.size(rho)))
 
 
 def log_factor(m: int, d: int, failure: float, c0: float = 1.0) -> float:
@@ -43,13 +51,13 @@ def effective_runs(m: int, d: int, failure: float, c0: float = 1.0) -> float:
 
 
 def sparsity(effective: float, d: int) -> int:
-    """s of (37), from m̃. It is 1 for any real number of runs once d is past about 15."""
+    """s of (37), from m̃. It is 1 for any practical number of runs once d is past about 15."""
     return max(1, ceil(sqrt(effective * 2.0**-d)))
 
 
 def cross_size_bound(s: int, d: int) -> float:
     """(33): a bound on the number of indices with ∏(ν + 1) ≤ s."""
-    return _least(
+    return _exp_of_min(
         log(2 * s**3) + d * log(4),
         2 + (2 + log(d, 2)) * log(s),
         log(s) + (d - 1) * log(log(s) + d * log(2)) - lgamma(d),
@@ -63,7 +71,7 @@ def network_bounds(
     if (ratio := effective * 2.0**-d) < 1:
         raise InputError(f"Theorem 5 needs at least 2^{d} effective runs, and there are {effective:g}.")
     t, decay = log(effective), gamma * effective ** (1 / (2 * d))
-    terms = _least(
+    terms = _exp_of_min(
         1.5 * t + (1 + d / 2) * log(2),
         2 + (1 + log(d, 4)) * log(ratio),
         t / 2 + (d - 1) * log(t + (d + 1) * log(2)) - (d / 2 - 1) * log(2) - lgamma(d),
@@ -78,14 +86,14 @@ def approximation_error(effective: float, d: int, gamma: float) -> float:
     return exp(-gamma * effective ** (1 / (2 * d)) / sqrt(2))
 
 
-def emulation_bounds(indices: Any, tol: float, c: float = 1.0) -> tuple[float, float]:
+def emulation_bounds(indices: ArrayLike, tol: float, c: float = 1.0) -> tuple[float, float]:
     """Proposition 11's bounds on the depth and size of the network for the (N, d) `indices`."""
-    (count, d), degree, digits = np.shape(indices), max(1, int(np.sum(indices, axis=1).max())), log(1 / tol)
+    (count, d), degree, digits = np.shape(indices), max(1, int(np.asarray(indices).sum(axis=1).max())), log(1 / tol)
     depth = c * (1 + d * log(d)) * (1 + log(degree)) * (degree + digits)
     return depth, c * (d**2 * degree**2 + d * degree * digits + d**2 * count * (1 + log(degree) + digits))
 
 
-def anisotropic_set(rho: Any, s: int) -> Array:
+def anisotropic_set(rho: ArrayLike, s: int) -> Array:
     """Theorem 10's lower set {ν: ρ^−ν ≥ τ}, with τ from (36), as an (N, d) array with N ≤ s."""
     from scipy.optimize import brentq
 
@@ -124,5 +132,5 @@ def emulation_tolerance(s: int, terms: int, d: int, gamma: float) -> float:
     return min((9 - 4 * sqrt(2)) / (2 * sqrt(5) * (3 + 4 * sqrt(s))), exp(-gamma * s ** (1 / d))) / sqrt(terms)
 
 
-def _least(*logarithms: float) -> float:
+def _exp_of_min(*logarithms: float) -> float:
     return exp(min(logarithms))

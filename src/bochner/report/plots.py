@@ -53,6 +53,19 @@ def held_out(s: Surrogate[Any]) -> Figure:
     """Predictions of runs that were held out against their true values, and each run's error.
 
     Of several quantities it shows the one that is fitted worst.
+
+    Parameters
+    ----------
+    s : Surrogate
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> [axes.get_ylabel() for axes in bochner.plots.held_out(s).axes]
+    ['surrogate, not trained on that run', 'relative error']
     """
     part, quantity = s.model.parts[s.model.worst], s.outputs.quantities[s.model.worst]
     known, rng = part.validation, np.random.default_rng(0)
@@ -77,7 +90,22 @@ def held_out(s: Surrogate[Any]) -> Figure:
 
 @styled()
 def learning_curve(s: Surrogate[Any]) -> Figure:
-    """The error against the number of runs, and where it is heading."""
+    """The error against the number of runs, with its trend extrapolated to four times as many.
+
+    Parameters
+    ----------
+    s : Surrogate
+        Its `learning_curve` takes a few quick fits when first asked for.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> bochner.plots.learning_curve(s).axes[0].get_ylabel()
+    'relative error'
+    """
     curve = s.learning_curve
     figure, (axes,) = panels(1, 1, 3.2, 6.0)
     errors = np.maximum(curve.errors, 1e-17)
@@ -98,7 +126,22 @@ def learning_curve(s: Surrogate[Any]) -> Figure:
 def mean_and_spread(s: Surrogate[Any], component: int = 0, of_runs: bool = False) -> Figure:
     """Maps of the mean and the standard deviation, at each time if there are several; or the mean with a 90% band.
 
-    With `of_runs` they describe the runs themselves, which needs no distribution of the inputs.
+    Parameters
+    ----------
+    s : Surrogate
+    component : int
+        Which value to show, where a place holds several.
+    of_runs : bool
+        Describe the runs themselves, which needs no distribution of the inputs.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> bochner.plots.mean_and_spread(s).axes[0].get_legend_handles_labels()[1]
+    ['5% to 95%', 'mean']
     """
     s = _one_array(s)
     view, analysis = canvas(s), Analysis.of(OfRuns(s.model)) if of_runs else s.analysis
@@ -157,7 +200,23 @@ def _over_time(view: Canvas, shown: Sequence[tuple[str, Array, str]]) -> Figure:
 
 @styled()
 def sensitivity_bars(s: Surrogate[Any], groups: Any = None) -> Figure:
-    """First-order and total Sobol indices in the V-norm, with their error bars, for the most influential inputs."""
+    """First-order and total Sobol indices in the V-norm, with their error bars, for the most influential inputs.
+
+    Parameters
+    ----------
+    s : Surrogate
+    groups : dict of lists of inputs, optional
+        As for `Surrogate.sobol`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> [label.get_text() for label in bochner.plots.sensitivity_bars(s).axes[0].get_yticklabels()]
+    ['size', 'rate']
+    """
     sobol = _one_array(s).sobol(groups)
     order = most_influential(sobol.total, MOST_BARS)
     figure, (axes,) = panels(1, 1, 0.9 + 0.32 * len(order), 7.0)
@@ -176,6 +235,25 @@ def sensitivity_maps(s: Surrogate[Any], component: int = 0, groups: Any = None) 
     """Pointwise total Sobol indices of the most influential inputs. They are blank where the output never varies.
 
     A map that changes over time is shown at its last step, under the indices of the whole field at every step.
+
+    Parameters
+    ----------
+    s : Surrogate
+    component : int
+        Which value to show, where a place holds several.
+    groups : dict of lists of inputs, optional
+        As for `Surrogate.sobol`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    At t = 0 all the variance comes from the size:
+
+    >>> [round(float(line.get_ydata()[0]), 3) for line in bochner.plots.sensitivity_maps(s).axes[0].lines]
+    [1.0, 0.0]
     """
     s = _one_array(s)
     view, sobol = canvas(s), s.sobol(groups)
@@ -218,7 +296,28 @@ def _index_lines(axes: Any, series: Sequence[Array], names: Sequence[str]) -> No
 
 @styled()
 def comparison(s: Surrogate[Any], point: PointsLike, truth: ArrayLike, component: int = 0) -> Figure:
-    """One run of the simulator beside the surrogate's prediction of it."""
+    """One run of the simulator beside the surrogate's prediction of it.
+
+    Parameters
+    ----------
+    s : Surrogate
+    point : array (d,), or dict by input
+        The run's inputs.
+    truth : array (*shape)
+        The simulator's field at that point.
+    component : int
+        Which value to show, where a place holds several.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+
+    Examples
+    --------
+    >>> simulator, surrogate = bochner.plots.comparison(s, [1.0, 2.0], 2 * np.exp(-t)).axes[0].lines
+    >>> np.allclose(simulator.get_ydata(), surrogate.get_ydata(), atol=1e-3)
+    True
+    """
     s = _one_array(s)
     view = canvas(s)
     true, predicted = view.part(np.asarray(truth), component), view.part(s.predict(point)[0], component)

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,8 @@ MODELS = (
     "conservation law, affine",
     "conservation law, log-Besov",
 )
-# A box reaches this many deviations of the noiseless data from their mean.
-REACH = 2.0
+# The half-width of a box of data, in standard deviations of the noiseless data.
+BOX_DEVIATIONS = 2.0
 
 
 @cache
@@ -48,27 +49,31 @@ def _model(name: str) -> tuple[Any, Any, Any]:
 
 @cache
 def _posterior(name: str, sensors: int, level: float, points: int, laplace: bool = False) -> tuple[Posterior, Box]:
-    """The noise is `level` times the deviation of the noiseless data."""
+    """The noise is `level` times the standard deviation of the noiseless data."""
     solver, observe, qoi = _model(name)
     observed = solver(Inputs(solver.inputs).sample(500)) @ observe[:sensors].T
     sigma = level * observed.std(axis=0)
     post = invert(
         solver, None, observe[:sensors], Laplace(sigma / np.sqrt(2)) if laplace else sigma, qoi, points=points
     )
-    return post, Box.of(REACH * observed.std(axis=0), observed.mean(axis=0), sensors)
+    return post, Box.of(BOX_DEVIATIONS * observed.std(axis=0), observed.mean(axis=0), sensors)
 
 
 def map_error(model: str, sensors: int, method: str, degree: int, points: int) -> Row:
     post, box = _posterior(model, sensors, 1.0, points)
     with warnings.catch_warnings(action="ignore"):
         fast = post.amortize(method, box.edges.diagonal(), box.centre, degree=degree)
-    sizes = (fast.network.size, fast.network.depth) if method == "relu" else ((degree + 1) ** sensors, 0)
-    return {"largest error": fast.max_error, "size": sizes[0], "depth": sizes[1]}
+    if method == "relu":
+        size, depth = fast.network.size, fast.network.depth
+    else:
+        size, depth = (degree + 1) ** sensors, 0
+    return {"largest error": fast.max_error, "size": size, "depth": depth}
 
 
-def _decay(rows: list[Row]) -> float:
-    """κ of error ∝ exp(−κ·degree), above round-off."""
-    rows = rows[: max(2, int(np.cumprod(column(rows, "largest error") > 1e-11).sum()))]
+def _decay_rate(rows: list[Row]) -> float:
+    """κ of error ∝ exp(−κ·degree), fitted to the rows before the error reaches round-off, and to at least two."""
+    above_round_off = list(takewhile(lambda row: row["largest error"] > 1e-11, rows))
+    rows = rows[: max(2, len(above_round_off))]
     return float(-np.polyfit(column(rows, "degree"), np.log(column(rows, "largest error")), 1)[0])
 
 
@@ -81,15 +86,17 @@ def maps(notebook: Notebook) -> Result:
         for method in ("polynomial", "rational", "relu")
         for degree in degrees
     ]
-    figure, each = panels(2, 3, 2.8, 10.5)
+    figure, grid = panels(2, 3, 2.8, 10.5)
     findings = []
     for sensors in (1, 2, 3):
-        own, networks = where(rows, sensors=sensors), where(rows, sensors=sensors, method="relu")
-        curves(each[sensors - 1], own, "degree", "largest error", "method", log_x=False)
-        curves(each[sensors + 2], networks, "size", "largest error")
-        each[sensors - 1].set_title(f"K = {sensors}")
-        each[sensors + 2].set_title("The ReLU network")
-        rates = ", ".join(f"{_decay(where(own, method=name)):.2f}" for name in ("polynomial", "rational", "relu"))
+        results, networks = where(rows, sensors=sensors), where(rows, sensors=sensors, method="relu")
+        curves(grid[sensors - 1], results, "degree", "largest error", "method", log_x=False)
+        curves(grid[sensors + 2], networks, "size", "largest error")
+        grid[sensors - 1].set_title(f"K = {sensors}")
+        grid[sensors + 2].set_title("The ReLU network")
+        rates = ", ".join(
+            f"{_decay_rate(where(results, method=name)):.2f}" for name in ("polynomial", "rational", "relu")
+        )
         growth = f"{slope(networks, 'degree', 'size'):.1f} and {slope(networks, 'degree', 'depth'):.1f}"
         findings += [
             Finding(
@@ -103,11 +110,11 @@ def maps(notebook: Notebook) -> Result:
                 growth,
             ),
         ]
-    each[0].legend()
+    grid[0].legend()
     setting = (
         f"Diffusion with an affine prior in six inputs, held as {points:,} Sobol points. The noise is as large as the "
-        f"signal, and the box reaches {REACH:g} deviations. Errors are against the exact map of that same discrete "
-        f"prior."
+        f"signal, and the box reaches {BOX_DEVIATIONS:g} deviations. Errors are against the exact map of that same "
+        "discrete prior."
     )
     return Result("Propositions 5.2 and 5.3, and Theorem 5.5", setting, findings, {"maps": rows}, {"errors": figure})
 
@@ -132,7 +139,7 @@ def models(notebook: Notebook) -> Result:
         Finding(
             check["model"],
             "exponential, however rough the forward map",
-            f"κ = {_decay(where(rows, model=check['model'])):.2f}; 90% intervals cover {check['coverage']:.0%}",
+            f"κ = {_decay_rate(where(rows, model=check['model'])):.2f}; 90% intervals cover {check['coverage']:.0%}",
         )
         for check in checks
     ]
@@ -180,7 +187,7 @@ def noise(notebook: Notebook) -> Result:
         Finding(
             "Gaussian noise of 1, 0.3, 0.1 and 0.03 times the signal: κ",
             "left open",
-            ", ".join(f"{_decay(part):.2g}" for part in gaussian),
+            ", ".join(f"{_decay_rate(part):.2g}" for part in gaussian),
         ),
         Finding("The same: Proposition 4.2's constant over the true slope", "at least 1", excess),
         Finding(

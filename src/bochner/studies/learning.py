@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from bochner import problems
 from bochner.arrays import Array
 from bochner.maps.perceptron import hidden
-from bochner.methods.settings import Lasso, Network, ReluLasso
+from bochner.methods.settings import Activation, Lasso, Loss, Network, ReluLasso
 from bochner.report.canvas import Canvas
 from bochner.report.style import panels, plain_ticks, styled
 from bochner.spaces.outputs.mesh import Mesh
@@ -20,7 +20,8 @@ from bochner.studies.quadrature import sparse_grid
 from bochner.surrogate.fitting import fit
 
 ACTIVATIONS = ("tanh", "relu", "leaky_relu")
-PICTURED = np.array([[0.995184, 0.0]])
+# The inputs at which the paper's Figure 2 shows the solution.
+FIGURE2_POINT = np.array([[0.995184, 0.0]])
 TEST_RUNS, TEST_SEED = 2_000, 1_000
 
 
@@ -40,7 +41,7 @@ def _norm(fields: Array, gram: Any, weights: Any = 1.0) -> float:
 
 
 def _errors(name: str, predict: Callable[[Array], Array]) -> Row:
-    """Absolute, as in the paper."""
+    """The L² and H¹₀ errors on each test set. They are absolute, as in the paper."""
     problem, tests = _problem(name)
     return {
         f"{norm} error, {rule}": _norm(predict(points) - truth, gram, weights)
@@ -49,7 +50,7 @@ def _errors(name: str, predict: Callable[[Array], Array]) -> Row:
     }
 
 
-def _network(settings: Network, name: str, runs: int, trial: int) -> tuple[Callable[[Array], Array], Array, float]:
+def _train(settings: Network, name: str, runs: int, trial: int) -> tuple[Callable[[Array], Array], Array, float]:
     from bochner.methods.network import paper
 
     problem = _problem(name)[0]
@@ -63,12 +64,14 @@ def _network(settings: Network, name: str, runs: int, trial: int) -> tuple[Calla
     return predict, trained.losses, time.perf_counter() - started
 
 
-def affine_network(activation: str, loss: str, epochs: int) -> Row:
-    predict, losses, seconds = _network(Network(activation, loss=loss, epochs=epochs), "affine2", 400, 0)
+def affine_network(activation: Activation, loss: Loss, epochs: int) -> Row:
+    predict, losses, seconds = _train(Network(activation, loss=loss, epochs=epochs), "affine2", 400, 0)
     shown = np.unique(np.geomspace(1, len(losses), 200).astype(int))
     figures = {"epochs run": len(losses), "seconds": seconds, "final loss": losses[-1]}
     return (
-        figures | _errors("affine2", predict) | {"history": [shown, losses[shown - 1]], "field": predict(PICTURED)[0]}
+        figures
+        | _errors("affine2", predict)
+        | {"history": [shown, losses[shown - 1]], "field": predict(FIGURE2_POINT)[0]}
     )
 
 
@@ -92,52 +95,52 @@ def affine(notebook: Notebook) -> Result:
         axes.barh(names[::-1], column(rows, f"{norm} error, random points")[::-1], color=["C2", "C1", "C0"])
         axes.set(xlabel=f"{norm} error")
 
-    truth, early = problem(PICTURED)[0], notebook.row(affine_network, activation="tanh", loss="mse", epochs=2)
-    view, (second, each) = (
-        Canvas(Quantity("", truth.shape).on(Mesh(problem.points, problem.cells))),
-        panels(1, 3, 3.0, 10.5),
-    )
+    truth, early = problem(FIGURE2_POINT)[0], notebook.row(affine_network, activation="tanh", loss="mse", epochs=2)
+    canvas = Canvas(Quantity("", truth.shape).on(Mesh(problem.points, problem.cells)))
+    second, grid = panels(1, 3, 3.0, 10.5)
     fields = {
         "After 2 epochs": early["field"],
         f"After {rows[0]['epochs run']} epochs": rows[0]["field"],
         "Solver": truth,
     }
-    for axes, (title, values) in zip(each, fields.items(), strict=True):
-        second.colorbar(view.paint(axes, np.array(values), title), ax=axes, shrink=0.8)
+    for axes, (title, values) in zip(grid, fields.items(), strict=True):
+        second.colorbar(canvas.paint(axes, np.array(values), title), ax=axes, shrink=0.8)
 
-    missed = np.array([rows[0]["field"]]) - truth
-    findings = [
-        Finding(
-            f"The V-norm loss against the MSE: ratio of {norm} errors for tanh, ReLU and leaky ReLU",
-            "above 1",
-            ", ".join(
-                f"{ratio:.2g}" for ratio in np.divide(*np.split(column(rows, f"{norm} error, random points"), 2)[::-1])
-            ),
+    difference = np.array([rows[0]["field"]]) - truth
+    findings = []
+    for norm in ("L²", "H¹₀"):
+        with_mse, with_v_norm = np.split(column(rows, f"{norm} error, random points"), 2)
+        findings.append(
+            Finding(
+                f"The V-norm loss against the MSE: ratio of {norm} errors for tanh, ReLU and leaky ReLU",
+                "above 1",
+                ", ".join(f"{ratio:.2g}" for ratio in with_v_norm / with_mse),
+            )
         )
-        for norm in ("L²", "H¹₀")
-    ]
-    pace = column(rows, "seconds") / column(rows, "epochs run")
+    tanh_epochs = f"{rows[0]['epochs run']:,}"
+    if rows[0]["final loss"] > 5e-7:
+        tanh_epochs += " (not reached)"
+    epoch_seconds = column(rows, "seconds") / column(rows, "epochs run")
     findings += [
-        Finding("Time of an epoch, V-norm loss over MSE", "above 1", f"{np.median(pace[3:] / pace[:3]):.2g}"),
+        Finding(
+            "Time of an epoch, V-norm loss over MSE",
+            "above 1",
+            f"{np.median(epoch_seconds[3:] / epoch_seconds[:3]):.2g}",
+        ),
         Finding(
             "Least L² error with the MSE", "of order 1e-3", f"{column(rows[:3], 'L² error, random points').min():.1e}"
         ),
-        Finding(
-            "Epochs until tanh reaches the tolerance",
-            "2,045",
-            f"{rows[0]['epochs run']:,}" + " (not reached)" * (rows[0]["final loss"] > 5e-7),
-        ),
+        Finding("Epochs until tanh reaches the tolerance", "2,045", tanh_epochs),
         Finding(
             "Figure 2's errors in L² and H¹",
             "8.4e-4, 2.3e-2",
-            f"{_norm(missed, problem.mass):.1e}, {_norm(missed, problem.mass + problem.stiffness):.1e}",
+            f"{_norm(difference, problem.mass):.1e}, {_norm(difference, problem.mass + problem.stiffness):.1e}",
         ),
     ]
     table = [{name: value for name, value in row.items() if name not in ("history", "field")} for row in rows]
     setting = (
         f"5×50 networks on 400 runs, for at most {epochs:,} epochs (the paper: 50,000, and other sizes too). Errors "
-        f"are "
-        f"absolute, on {TEST_RUNS:,} random points. The paper does not give its source term, which is 10 here."
+        f"are absolute, on {TEST_RUNS:,} random points. The paper does not give its source term, which is 10 here."
     )
     return Result(
         "Figures 1 and 2: an affine coefficient",
@@ -150,7 +153,8 @@ def affine(notebook: Notebook) -> Result:
 
 def layered_fit(method: str, runs: int, trial: int, epochs: int | None) -> Row:
     if epochs is not None:
-        predict, _, seconds = _network(Network(method, epochs=epochs), "layered30", runs, trial)
+        settings = Network(cast(Activation, method), epochs=epochs)
+        predict, _, seconds = _train(settings, "layered30", runs, trial)
         return {"seconds": seconds} | _errors("layered30", predict)
     problem = _problem("layered30")[0]
     (params, values), started = problem.sample(runs, trial), time.perf_counter()
@@ -172,16 +176,16 @@ def layered(notebook: Notebook) -> Result:
         for runs in counts
         for method in ("SCS", *ACTIVATIONS, "default")
     ]
-    figure, each = panels(2, 3, 3.0, 10.5)
+    figure, grid = panels(2, 3, 3.0, 10.5)
     measures = [f"{norm} error, {rule}" for rule in ("sparse grid", "random points") for norm in ("L²", "H¹₀")]
-    for axes, measure in zip(each, [*measures[:2], "seconds", *measures[2:]], strict=False):
+    for axes, measure in zip(grid, [*measures[:2], "seconds", *measures[2:]], strict=False):
         curves(axes, rows, "runs", measure, "method")
-    each[-1].set_axis_off()
-    each[-1].legend(*each[0].get_legend_handles_labels(), loc="center")
+    grid[-1].set_axis_off()
+    grid[-1].legend(*grid[0].get_legend_handles_labels(), loc="center")
 
     def gain(method: str, measure: str) -> float:
-        mine, theirs = (column(where(rows, method=name, runs=675), measure).mean() for name in (method, "SCS"))
-        return float(theirs / mine)
+        error, scs_error = (column(where(rows, method=name, runs=675), measure).mean() for name in (method, "SCS"))
+        return float(scs_error / error)
 
     findings = []
     for measure, claimed in zip(measures, (3.2, 2.15) * 2, strict=True):
@@ -192,9 +196,8 @@ def layered(notebook: Notebook) -> Result:
         )
     setting = (
         f"{size.trials} of the paper's 10 trials at {', '.join(map(str, counts))} runs, with 5×50 networks trained "
-        f"for at "
-        f"most {size.epochs:,} of its 50,000 epochs. SCS is the LASSO of order 6 with our default penalty. The sparse "
-        "grid has 1,861 points, and weights whose sizes add to 190, so its sum of squared errors can cancel to "
+        f"for at most {size.epochs:,} of its 50,000 epochs. SCS is the LASSO of order 6 with our default penalty. The "
+        "sparse grid has 1,861 points, and weights whose sizes add to 190, so its sum of squared errors can cancel to "
         "almost nothing."
     )
     return Result(
@@ -231,8 +234,8 @@ def theorem5(notebook: Notebook) -> Result:
         ],
         "shuffle": [notebook.row(shuffled_fit, shuffle=shuffle) for shuffle in range(4)],
     }
-    figure, each = panels(1, 3, 3.0, 10.5)
-    for axes, name in zip(each, tables, strict=False):
+    figure, grid = panels(1, 3, 3.0, 10.5)
+    for axes, name in zip(grid, tables, strict=False):
         curves(axes, tables[name], name, "error")
     runs, shuffled = tables["runs"], column(tables["shuffle"], "error")
     widths = [{"width": 1 / (row["nodes"] - 1), "error": row["error"]} for row in tables["nodes"]]
@@ -257,8 +260,7 @@ def theorem5(notebook: Notebook) -> Result:
     ]
     setting = (
         "The theorem's network, of order 24, on the affine coefficient, with relative H¹₀ errors. The paper has no "
-        "such "
-        f"experiment. One thing varies at a time from 400 runs without noise. Meshes are judged against {finest} "
-        f"nodes a side."
+        "such experiment. One thing varies at a time from 400 runs without noise. Meshes are judged against "
+        f"{finest} nodes a side."
     )
     return Result("Theorem 5: the three errors", setting, findings, tables, {"errors": figure})

@@ -1,4 +1,4 @@
-"""What a study is given and what it returns. Finished pieces of work are kept, so a study resumes."""
+"""A study's size, its results, and the cache of computed rows from which an interrupted study resumes."""
 
 import json
 from collections.abc import Callable
@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bochner import progress
+from bochner.arrays import Array
 from bochner.files import reading, replacing
 from bochner.report.style import plain_ticks
 
@@ -43,45 +45,47 @@ class Result:
 class Notebook:
     path: Path
     size: Size
-    kept: dict[str, Row] = field(default_factory=dict)
+    cache: dict[str, Row] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.path.exists():
             with reading(self.path, "a study's progress"):
-                self.kept = dict(json.loads(self.path.read_text(encoding="utf-8")))
+                self.cache = dict(json.loads(self.path.read_text(encoding="utf-8")))
 
     def row(self, compute: Callable[..., Row], **settings: Any) -> Row:
-        """The settings and what `compute` makes of them, computed only once."""
+        """The settings joined with `compute(**settings)`, which is cached on disk by its name and the settings."""
         key = json.dumps([compute.__name__, settings], sort_keys=True)
-        if key not in self.kept:
+        if key not in self.cache:
             progress.note(", ".join(f"{name} {value}" for name, value in settings.items()))
-            self.kept[key] = json.loads(json.dumps(compute(**settings), default=lambda item: np.asarray(item).tolist()))
+            self.cache[key] = json.loads(
+                json.dumps(compute(**settings), default=lambda item: np.asarray(item).tolist())
+            )
             with replacing(self.path) as scratch:
-                scratch.write_text(json.dumps(self.kept), encoding="utf-8")
-        return settings | self.kept[key]
+                scratch.write_text(json.dumps(self.cache), encoding="utf-8")
+        return settings | self.cache[key]
 
 
 def where(rows: list[Row], **wanted: Any) -> list[Row]:
     return [row for row in rows if wanted.items() <= row.items()]
 
 
-def column(rows: list[Row], name: str) -> Any:
+def column(rows: list[Row], name: str) -> Array:
     return np.array([row[name] for row in rows], dtype=float)
 
 
-def curves(axes: Any, rows: list[Row], x: str, y: str, by: str | None = None, log_x: bool = True) -> None:
-    """For each value of `by`, the mean of y at each x."""
-    for group in dict.fromkeys(row.get(by or "") for row in rows):
-        own = rows if by is None else where(rows, **{by: group})
-        places = sorted({row[x] for row in own})
-        axes.plot(
-            places, [column(where(own, **{x: place}), y).mean() for place in places], "o-", markersize=3, label=group
-        )
+def curves(axes: Axes, rows: list[Row], x: str, y: str, by: str | None = None, log_x: bool = True) -> None:
+    """Plot the mean of y at each x, with one curve for each value of `by`."""
+    groups = {None: rows} if by is None else {row[by]: where(rows, **{by: row[by]}) for row in rows}
+    for label, group in groups.items():
+        x_values = sorted({row[x] for row in group})
+        means = [column(where(group, **{x: value}), y).mean() for value in x_values]
+        axes.plot(x_values, means, "o-", markersize=3, label=label)
     axes.set(xlabel=x, ylabel=y, yscale="log", xscale="log" if log_x else "linear")
-    for axis in (axes.xaxis, axes.yaxis)[not log_x :]:
-        plain_ticks(axis)
+    if log_x:
+        plain_ticks(axes.xaxis)
+    plain_ticks(axes.yaxis)
 
 
 def slope(rows: list[Row], x: str, y: str) -> float:
-    """Of log y against log x."""
+    """The least-squares slope of log y against log x."""
     return float(np.polyfit(np.log(column(rows, x)), np.log(column(rows, y)), 1)[0])

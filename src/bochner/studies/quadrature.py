@@ -7,7 +7,7 @@ import numpy as np
 
 from bochner.arrays import Array
 
-# What each level adds to the rule before it, for the uniform probability measure on [−1, 1].
+# Smolyak's difference rules of levels 1 and 2, as {node: weight}, for the uniform probability measure on [−1, 1].
 FIRST = {0.0: 2 / 3 - 1, -1.0: 1 / 6, 1.0: 1 / 6}
 SECOND = {0.0: 2 / 5 - 2 / 3, -1.0: 1 / 30 - 1 / 6, 1.0: 1 / 30 - 1 / 6, -(0.5**0.5): 4 / 15, 0.5**0.5: 4 / 15}
 

@@ -32,9 +32,33 @@ def reproduce(
     epochs: int | None = None,
     trials: int | None = None,
 ) -> dict[str, Result]:
-    """Run one of `STUDIES`, or "all". Work that `folder` holds from an earlier call is not done again.
+    """Run the papers' experiments, and write their figures, CSV tables and one HTML page.
 
-    `epochs` and `trials` default to the first paper's 50,000 and 10, or with `quick` to 1,000 and 1.
+    Parameters
+    ----------
+    name : "all", "affine", "layered", "theorem5", "maps", "models" or "noise"
+        The study. The last three are for the second paper.
+    folder : str or path
+        A new or empty folder; or that of an earlier call, whose finished work is not done again.
+    quick : bool
+        Run smaller experiments, which take minutes and not hours.
+    epochs, trials : int, optional
+        By default the first paper's 50,000 and 10, or with `quick` 1,000 and 1.
+
+    Returns
+    -------
+    dict of Result, by study
+        Each has `title`, `setting`, `findings`, `tables` and `figures`.
+
+    Examples
+    --------
+    `bochner.reproduce("noise", quick=True)` takes seconds. A wrong name lists the studies:
+
+    >>> try:
+    ...     bochner.reproduce("figure1")
+    ... except bochner.InputError as error:
+    ...     print(error)
+    The study must be all, or one of affine, layered, theorem5, maps, models, noise, not 'figure1'.
     """
     if name not in ["all", *STUDIES]:
         raise InputError(f"The study must be all, or one of {listing(STUDIES)}, not {name!r}.")
