@@ -72,7 +72,10 @@ def gpytorch_process(case, warp=False, **transforms):
 
     def closure():
         optimiser.zero_grad()
-        lower = factor()
+        try:
+            lower = factor()
+        except torch.linalg.LinAlgError:  # the line search has gone too far, and turns back at a high loss
+            return torch.tensor(1e3)
         loss = (
             torch.linalg.solve_triangular(lower, y, upper=False).square().sum().log()
             + 2 * lower.diagonal().log().mean()
@@ -165,10 +168,10 @@ def settings(case):
             yield f"OpenTURNS LARS{name}", partial(openturns_lars, modes=12, **view)
 
 
-def best(case):
+def best(case, library=""):
     """The setting with the least test error. Choosing by the test set favours the peers."""
     errors = {}
-    for name, fit in settings(case):
+    for name, fit in (setting for setting in settings(case) if setting[0].startswith(library)):
         with warnings.catch_warnings(action="ignore"):
             try:
                 errors[name] = np.nan_to_num(case.error(fit(case)(case.test_params)), nan=np.inf)

@@ -10,11 +10,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bochner import progress
-from bochner.arrays import Array
 from bochner.data.runs import RunTable
 from bochner.errors import warn
 from bochner.fitting.checks import FEWEST_RUNS, reference_points
 from bochner.fitting.design_review import DesignReview
+from bochner.fitting.omitted import check_text_columns
 from bochner.fitting.papers import fit_as_written
 from bochner.fitting.reduced import Reduced, design_of, sampled_rows
 from bochner.fitting.scales import groups_by_scale, join_groups
@@ -40,7 +40,7 @@ def fit_model(
     inputs, (points, failed) = runs.inputs, reference_points(runs)
     assert inputs is not None
     design, review = design_of(points, inputs.laws, effort, seed), DesignReview(inputs, points, failed)
-    suspects: Array = np.zeros(0, int)
+    suspects: list[int] = []
     if isinstance(method, str):
         methods = METHODS if method == "auto" else (method,)
         if method == "auto" and design.additive:
@@ -49,11 +49,13 @@ def fit_model(
         selections = _selections(runs, grams, design, request)
         fitted = assemble(selections, len(inputs.laws))
         parts = [_validated(selection, runs, k, grams[k]) for k, selection in enumerate(selections)]
+        suspects = list({row for selection in selections for row in selection.suspects})
         notes = list(dict.fromkeys(note for selection in selections for note in selection.notes))
     else:
         fitted, parts = _as_written(runs, grams, design, method)
         notes = []
     kept = sampled_rows(design)
+    check_text_columns({name: column[kept] for name, column in runs.text_columns.items()}, parts)
     thinned = failed[np.random.default_rng(0).permutation(len(failed)) < len(failed) * len(kept) / len(points)]
     sample = Sample(len(points), points[kept], design.position[kept], thinned if len(failed) else None)
     for message in review.warnings:

@@ -11,6 +11,7 @@ from bochner.fitting.blend import blend
 from bochner.fitting.grids import INTERVAL_FACTOR, GridCheck
 from bochner.fitting.reduced import Reduced
 from bochner.fitting.search import Search
+from bochner.fitting.suspects import suspects
 from bochner.maps.base import Map
 from bochner.maps.elementary import Affine, chain, sum_of
 from bochner.methods.base import Runs
@@ -48,6 +49,7 @@ class Selection:
     candidates: tuple[Candidate, ...] = ()
     notes: tuple[str, ...] = ()
     interval_factor: float = 1.0
+    suspects: tuple[int, ...] = ()  # positions among the runs
 
 
 def constant(reduced: Reduced) -> Selection:
@@ -85,8 +87,18 @@ def select(reduced: Reduced, request: Request, shared: Sequence[Member] = (), ow
         Candidate(member.method, member.fitted.label, member.error / reduced.size, float(weight))
         for member, weight in zip(members, weights, strict=True)
     )
+
     notes = tuple(f"Dropped {failure}." for failure in failures)
-    return Selection(reduced, rank, terms, held_out, candidates, notes, interval_factor)
+    return Selection(
+        reduced,
+        rank,
+        terms,
+        held_out,
+        candidates,
+        notes,
+        interval_factor,
+        tuple(suspects(runs, others).tolist()),
+    )
 
 
 def _truncated(held_out: HeldOut, runs: Runs) -> tuple[int, HeldOut]:

@@ -99,7 +99,7 @@ def affine(notebook: Notebook) -> Result:
     canvas = Canvas(Quantity("", truth.shape).on(Mesh(problem.points, problem.cells)))
     second, grid = panels(1, 3, 3.0, 10.5)
     fields = {
-        "After 2 epochs": early["field"],
+        "Early, after 2 epochs": early["field"],
         f"After {rows[0]['epochs run']} epochs": rows[0]["field"],
         "Solver": truth,
     }
