@@ -31,6 +31,8 @@ MOST_OUTAGES = 8
 PAUSES = (1.0, 2.0, 4.0, 8.0)
 # Seconds between looks at the executor's health, and before the first word that no run has ended.
 POLL, SILENCE = 2.0, 600.0
+# The first word comes sooner if the executor gives a reason for the wait, such as a queue.
+EXPLAINED_SILENCE = 30.0
 
 
 @dataclass
@@ -139,16 +141,18 @@ class Campaign:
         return future
 
     def _next(self, arrived: SimpleQueue[Future[Any]], going: int) -> Future[Any]:
-        """The next run to end. An executor with a method `check` may raise there, if it can see that none will."""
-        started, silence = time.monotonic(), SILENCE
+        """The next run to end. An executor's method `check`, if it has one, is called for each run and while waiting.
+        It may return the reason for the wait, or raise OSError if it can see that no run will end."""
+        started, last_word = time.monotonic(), 0.0
         while True:
+            status = self.executor.check() if hasattr(self.executor, "check") else None
             with suppress(Empty):
                 return arrived.get(timeout=POLL)
-            status = self.executor.check() if hasattr(self.executor, "check") else None
-            if (waited := time.monotonic() - started) > silence:
+            silence = min(SILENCE, EXPLAINED_SILENCE) if status else SILENCE
+            if (waited := time.monotonic() - started) > max(silence, 2 * last_word):
                 status = status or f"{counted(going, 'run is', 'runs are')} under way"
                 print(f"No run has ended for {progress.duration(waited)}: {status}.", file=sys.stderr)
-                silence *= 2
+                last_word = waited
 
     def _outcome(self, future: Future[Any]) -> tuple[Result | Outage | str, float | None]:
         try:

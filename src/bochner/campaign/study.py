@@ -77,7 +77,7 @@ class Study:
 
     @contextmanager
     def executor(self) -> Iterator[Any]:
-        """A Dask client of the [cluster], or None without that table."""
+        """The executor that [cluster] describes, or None without that table."""
         options = dict(self.tables["cluster"])
         if not options:
             yield None
@@ -87,14 +87,14 @@ class Study:
             with distributed.Client(options["address"]) as client:
                 yield client
             return
-        jobs = options.pop("jobs", 1)
+        extra("dask_jobqueue", "cluster")
+        from bochner.campaign.cluster import Slurm
+
+        slurm = Slurm(options, self.path, self.store)
         try:
-            cluster = extra("dask_jobqueue", "cluster").SLURMCluster(**options)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{self.path}: [cluster]: {error}") from None
-        with cluster, distributed.Client(cluster) as client:
-            cluster.adapt(maximum_jobs=jobs)
-            yield client
+            yield slurm
+        finally:
+            slurm.close()
 
 
 def read_study(path: PathLike) -> Study:
