@@ -19,6 +19,8 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/inversion.py
 	$(BIN)/python benchmarks/campaigns.py
+	$(BIN)/python benchmarks/categories.py
+	$(BIN)/python benchmarks/suspects.py
 	$(BIN)/python benchmarks/accuracy.py
 
 $(BIN)/python:

@@ -19,6 +19,7 @@ from timing import timed
 
 import bochner
 from bochner.campaign.designs import plan
+from bochner.data.results import as_result
 from bochner.data.store import writing
 
 # The best peer's error in accuracy.py or in its own tuning, whichever is lower, and the runs that it had.
@@ -80,7 +81,7 @@ def large(folder):
             store.database.execute("PRAGMA synchronous = OFF")  # only to fill it quickly
             for run, point in store.pending().items():
                 store.folder(run).mkdir()
-                store.record(run, np.resize(point, 1000))
+                store.record(run, as_result(np.resize(point, 1000)))
         read = timed(lambda: bochner.read_runs(path))[0]
         resumed = timed(lambda: bochner.run(np.sum, inputs, count, path))[0]  # noqa: B023
         print(f"{count:,} runs of 1,000 outputs: read in {read:.2f} s, resumed in {resumed:.2f} s")

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,12 @@ settings.load_profile("quick")
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def threads():
+    with ThreadPoolExecutor(4) as executor:
+        yield executor
 
 
 @pytest.fixture
@@ -39,9 +46,13 @@ def plate():
 
 
 @pytest.fixture
-def command(capsys, tmp_path, monkeypatch):
-    """Runs the command line in a scratch folder, and gives its exit code, output and error output."""
+def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def command(capsys, scratch):
+    """Runs the command line in a scratch folder, and gives its exit code, output and error output."""
 
     def run(*words):
         with pytest.raises(SystemExit) as ended:

@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import numpy as np
@@ -38,3 +39,19 @@ def evaluated(net, x):
     for weights, shift in net.layers[:-1]:
         values = np.maximum(weights @ values + shift[:, None], 0)
     return (net.layers[-1][0] @ values + net.layers[-1][1][:, None]).T
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def lines(path):
+    return Path(path).read_text().splitlines() if Path(path).exists() else []
+
+
+def write_csv(name, header, *columns):
+    rows = zip(*(part for column in columns for part in np.reshape(column, (len(column), -1)).T.tolist()), strict=True)
+    Path(name).write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]).lstrip("\n") + "\n")

@@ -24,7 +24,7 @@ def saved(tmp_path_factory):
 @pytest.mark.parametrize(
     "method", ["auto", "polynomial", "kernel", "rational", "network", bochner.Lasso(), bochner.Network(epochs=5)]
 )
-def test_a_model_loads_whole_and_without_jax(method, tmp_path):
+def test_a_model_loads_whole_and_without_jax_or_fitting_code(method, tmp_path):
     s, _ = fit_function(bump, {"a": (-1, 1), "b": (0, 1)}, 40, method=method)
     s.save(tmp_path / "model")
     loaded, points = bochner.load(tmp_path / "model"), s.inputs.sample(9)
@@ -32,9 +32,10 @@ def test_a_model_loads_whole_and_without_jax(method, tmp_path):
     assert (loaded.band(points)[0] == s.band(points)[0]).all()
     assert repr(loaded.report) == repr(s.report)
     assert (pickle.loads(pickle.dumps(s)).predict(points) == s.predict(points)).all()
-    code = "import sys, bochner; print(bochner.load('model').predict([0.1, 0.2])[0, 3], 'jax' in sys.modules)"
+    fitting = "[name for name in sys.modules if name.startswith(('jax', 'bochner.fitting', 'bochner.methods'))]"
+    code = f"import sys, bochner; print(bochner.load('model').predict([0.1, 0.2])[0, 3], {fitting})"
     printed = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert printed.stdout.split() == [str(s.predict([0.1, 0.2])[0, 3]), "False"]
+    assert printed.stdout.split() == [str(s.predict([0.1, 0.2])[0, 3]), "[]"]
 
 
 def header(path):
@@ -48,20 +49,24 @@ def rewritten(path, target, text):
     return target
 
 
-@pytest.mark.parametrize("path", sorted(FORMATS.glob("*/*.npz")), ids=str)
+@pytest.mark.parametrize("path", sorted(FORMATS.glob("*/*.npz")), ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_files_of_released_formats_still_open(path):
+    def flat(values):
+        return np.column_stack(list(values.values())) if isinstance(values, dict) else values
+
     s, expected = bochner.load(path), json.loads(path.with_suffix(".json").read_text())
-    np.testing.assert_allclose(s.predict(expected["points"]), expected["values"], rtol=1e-6)
+    np.testing.assert_allclose(flat(s.predict(expected["points"])), flat(expected["values"]), rtol=1e-6)
     assert s.error == expected["error"]
     if "high" in expected:
-        np.testing.assert_allclose(s.band(expected["points"])[1], expected["high"], rtol=1e-6)
+        np.testing.assert_allclose(flat(s.band(expected["points"])[1]), flat(expected["high"]), rtol=1e-6)
         assert s.report.error == s.error
 
 
 def test_those_files_hold_every_kind_of_record():
     assert bochner.load and len(RECORDS) > 25
     headers = "".join(json.dumps(header(path)) for path in FORMATS.glob("*/*.npz"))
-    assert [tag for tag in RECORDS if f'"record": "{tag}"' not in headers] == []
+    of_stores = {"layout", "result"}
+    assert {tag for tag in RECORDS if f'"record": "{tag}"' not in headers} <= of_stores
 
 
 @given(st.floats(0, 0.999), st.booleans())

@@ -22,9 +22,13 @@ def check(model, points, path, close=1e-9):
     return session
 
 
-@pytest.mark.parametrize("path", sorted(FORMATS.glob("*/*.npz")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(FORMATS.glob("*/*.npz")), ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_every_kind_of_record_exports(path, tmp_path):
     model = bochner.load(path)
+    if path.stem == "quantities":
+        assert bochner.export_onnx(model, tmp_path / "model.onnx") < 1e-9
+        assert [output.name for output in onnx.load(tmp_path / "model.onnx").graph.output] == ["mass", "heat"]
+        return
     points = np.random.default_rng(0).uniform(0.1, 0.7, (20, 2))
     session = check(model, points, tmp_path / "model.onnx", 2e-6 if path.stem == "members" else 1e-9)
     if isinstance(model, bochner.DataMap):

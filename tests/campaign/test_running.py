@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FORMATS
+from helpers import FORMATS, lines, wait_for
 from scipy import stats
 
 import bochner
@@ -23,29 +23,8 @@ from bochner import Command, InputError
 from bochner.campaign.simulators.format_1 import fingerprint
 from bochner.data.store import DATABASE
 
+pytestmark = pytest.mark.usefixtures("scratch")
 BOX = {"a": (0, 1), "b": (1, 2)}
-
-
-@pytest.fixture(autouse=True)
-def in_scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def threads():
-    with ThreadPoolExecutor(4) as executor:
-        yield executor
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def lines(path):
-    return Path(path).read_text().splitlines() if Path(path).exists() else []
 
 
 def is_running(pid):
@@ -194,7 +173,12 @@ workers = 1
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_campaign_stopped_after_7_of_20_runs_only_the_rest(how, command):
     Path("study.toml").write_text(STUDY)
-    with subprocess.Popen([sys.executable, "-m", "bochner", "run", "study.toml"], stderr=subprocess.PIPE) as first:
+    # A test run that was started in the background would pass on its ignoring of SIGINT.
+    code = (
+        "import signal, runpy; signal.signal(2, signal.default_int_handler); runpy.run_module('bochner', None, "
+        "'__main__')"
+    )
+    with subprocess.Popen([sys.executable, "-c", code, "run", "study.toml"], stderr=subprocess.PIPE) as first:
         wait_for(lambda: len(lines("calls")) == 8)
         assert "Another campaign" in command("run", "study.toml")[2]
         first.send_signal(how)
@@ -325,3 +309,9 @@ def test_a_store_of_the_released_format_still_opens(threads):
         again = bochner.run(np.square, runs.inputs, 6, source.parent.name, threads, retry=True, reuse=True)
         assert (again.values == again.params**2).all() and len(again.values) == 6
     assert runs.inputs.names == ("a", "b")
+
+
+def test_a_store_of_format_2_opens_with_its_names():
+    runs = bochner.read_runs(shutil.copytree(FORMATS / "2" / "store", "runs"))
+    assert (runs.values["square"] == runs.params**2).all() and (runs.values["sum"] == runs.params.sum(axis=1)).all()
+    assert runs.ids.tolist() == [1, 3] and runs.pending == 1 and "diverged" in runs.failed[0].cause

@@ -4,21 +4,21 @@ Run this once for a new format version, or to add samples of new records. A samp
 """
 
 import json
+import shutil
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 from scipy import stats
 
 import bochner
-from bochner.campaign.designs import plan
 from bochner.container import FORMAT_VERSION
-from bochner.data.store import writing
+from bochner.fitting.reduced import sampled_runs
 from bochner.fitting.transforms.logarithm import logarithm
 from bochner.maps.elementary import Sum
-from bochner.maps.warp import Warp
-from bochner.methods.base import EFFORTS
 from bochner.methods.interface import View
 from bochner.methods.kernel.covariances import Features, Product
 from bochner.methods.kernel.regression import fit_kernel
@@ -43,19 +43,18 @@ def surrogate(method):
 def members():
     """Not a useful model: the sum of one member of each kind."""
     s = surrogate("kernel")
-    runs = s.sample.runs(INPUTS.laws, EFFORTS["quick"])
-    features, logs = Features(Warp.flat(runs)), logarithm(View(runs), s.basis, 0.1)
+    runs = sampled_runs(s.model, 0)
+    features, logs = Features(runs.linear_warp), logarithm(View(runs), s.model.parts[0].basis, 0.1)
     kernel = fit_kernel(runs, Product(features, "Gaussian"))
     rational = fit_rational(runs, features, kernel)
     parts = [
         kernel,
         rational,
         fit_affine_system(runs, kernel),
-        logs.restore(fit_kernel(logs.runs, Product(features, "Gaussian"))),
+        logs.restore(fit_kernel(logs.runs, Product(features, "Gaussian")), runs.targets),
+        symmetric.fit_symmetric_system(runs, rational),
     ]
-    return replace(
-        s, map=Sum((s.map, *(p.map for p in parts), symmetric._fit(runs, features.flat, rational.constants, 3)))
-    )
+    return bochner.Surrogate(replace(s.model, map=Sum((s.model.map, *(part.map for part in parts if part)))))
 
 
 def data_map(method):
@@ -65,15 +64,46 @@ def data_map(method):
 def fidelities():
     params = INPUTS.sample(16)
     levels = [(params, 0.9 * field(params)), (params[:6], field(params[:6]))]
-    return replace(surrogate("polynomial"), budget=bochner.fit_fidelities(levels, INPUTS, effort="quick").budget)
+    return bochner.fit_fidelities(levels, INPUTS, effort="quick")
+
+
+def quantities():
+    """Every kind of input, and two quantities of which one is on cells."""
+    inputs = {"kind": ["x", "y", "z"], "count": stats.randint(1, 9), "size": bochner.Choice([1, 2, 5]), "g": 9.8}
+    inputs |= {"load": stats.norm(), "on": [False, True], "odd": stats.rv_discrete(values=([0, 1, 4], [0.2, 0.3, 0.5]))}
+    params = dict(zip(inputs, bochner.Inputs(inputs).sample(32).T, strict=True))
+    params["ramp"] = np.random.default_rng(0).normal(size=(32, 1)) * NODES
+    total = sum(params[name].astype(float) for name in ("count", "size", "load", "on", "odd")) + (params["kind"] == "y")
+    values = {"mass": total, "heat": np.sin(total[:, None] / 9 + params["ramp"][:, 1:3])}
+    square = bochner.Mesh([[x, y] for y in (0, 1) for x in (0, 1, 2)], [[0, 1, 4, 3], [1, 2, 5, 4]])
+    options = {"mesh": {"heat": square}, "units": {"mass": "kg"}, "method": "kernel", "effort": "quick"}
+    return bochner.fit(params, values, inputs | {"ramp": bochner.Curve()}, **options)
+
+
+def undeclared():
+    """An input of three values, whose distribution is not given."""
+    params = np.column_stack([np.resize([-1, 0.1, 1], 15), np.linspace(0, 1, 15)])
+    return bochner.fit(params, field(params), method="polynomial", effort="quick")
 
 
 def store(path):
-    with writing(path, INPUTS) as opened:
-        plan(opened, "sobol", 0, 4)
-        for run, point in opened.pending(3).items():
-            opened.record(run, "diverged" if run == 2 else point**2, 1.0)
-    (path / ".bochner-writer").unlink()
+    """Run 2 fails, and run 4 is pending."""
+
+    calls = count(1)
+
+    def simulator(y):
+        if next(calls) == 2:
+            raise RuntimeError("diverged")
+        return {"square": y**2, "sum": y.sum()}
+
+    with ThreadPoolExecutor(1) as threads:
+        bochner.run(simulator, INPUTS, 3, path, threads)
+    bochner.write_design(path / "design.csv", INPUTS, 4, path)
+    for entry in path.iterdir():
+        if entry.is_dir():
+            shutil.rmtree(entry)
+        elif not entry.name.startswith("bochner-"):
+            entry.unlink()
 
 
 SAMPLES = {
@@ -83,7 +113,14 @@ SAMPLES = {
     "polynomial": lambda: surrogate("polynomial"),
     "network": lambda: surrogate(bochner.Network(layers=1, width=4, epochs=100)),
     "members": members,
+    "levels": undeclared,
+    "quantities": quantities,
 }
+
+
+def listed(values):
+    return {name: own.tolist() for name, own in values.items()} if isinstance(values, dict) else values.tolist()
+
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
@@ -92,9 +129,10 @@ if __name__ == "__main__":
         store(FOLDER / "store")
     for name, make in SAMPLES.items():
         if not (path := FOLDER / f"{name}.npz").exists():
-            model, points = make(), [[0.1, 0.2], [-0.5, 0.6]]
+            model = make()
+            points = model.inputs.sample(2).tolist() if name == "quantities" else [[0.1, 0.2], [-0.5, 0.6]]
             model.save(path)
-            expected = {"points": points, "values": model.predict(points).tolist(), "error": model.error}
+            expected = {"points": points, "values": listed(model.predict(points)), "error": model.error}
             if isinstance(model, bochner.Surrogate):
-                expected["high"] = model.band(points)[1].tolist()
+                expected["high"] = listed(model.band(points)[1])
             path.with_suffix(".json").write_text(json.dumps(expected) + "\n")

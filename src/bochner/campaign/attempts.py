@@ -150,7 +150,7 @@ def make_attempt(simulator: Simulator, attempt: Attempt) -> tuple[Result | Outag
         started: Any = None
         try:
             if (returned := simulator.left_behind(attempt)) is None:
-                _set_aside(folder)
+                set_aside(folder)
                 started = time.perf_counter()
                 returned = simulator(replace(attempt, lock=lock))
             result = checked_result(returned)
@@ -200,7 +200,7 @@ def _reserved(attempt: Attempt) -> Iterator[int | None]:
     yield None
 
 
-def _set_aside(folder: Path) -> None:
+def set_aside(folder: Path) -> None:
     """An earlier attempt's files are kept, but must not pass for this one's."""
     entries = [entry for entry in folder.iterdir() if entry.name != LOCK]
     earlier = [entry for entry in entries if entry.name.startswith("attempt-")]

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 
 from bochner.arrays import Array
+from bochner.campaign.attempts import Simulator
 from bochner.data.store import OWN, Store
 from bochner.errors import InputError, checked_count, listing
 from bochner.spaces.inputs.curve import Curve
@@ -55,11 +56,12 @@ def plan_up_to(store: Store, design: str, seed: int, n: int) -> int:
     return max([*islice(store.points(f"chosen != {OWN}"), n), *store.points(f"chosen = {OWN}")])
 
 
-def add_own_points(store: Store, table: Array) -> None:
+def add_own_points(store: Store, table: Array, simulator: Simulator) -> None:
     """Those that the store has already are not added again."""
     if beyond := store.inputs.outside(table):
         raise InputError(f"points lie outside the inputs' range: {beyond}. Widen the range, or remove those points.")
     store.inputs.check_domain(table)
+    table = simulator.as_given(table)
     present, new = Counter(point.tobytes() for point in store.points().values()), []
     for row, point in enumerate(table):
         present[point.tobytes()] -= 1

@@ -14,7 +14,7 @@ import numpy as np
 
 from bochner import progress
 from bochner.arrays import Array
-from bochner.campaign.attempts import LOCK, Attempt, Outage, Simulator, make_attempt
+from bochner.campaign.attempts import LOCK, Attempt, Outage, Simulator, make_attempt, set_aside
 from bochner.campaign.identity import Watch
 from bochner.data.results import Result
 from bochner.data.runs import RunTable
@@ -54,7 +54,9 @@ class Campaign:
             points = self.store.points(last=last)
             for failure in self.store.runs(last).failed:
                 pending[failure.id] = points[failure.id]
-                (self.store.folder(failure.id) / LOCK).unlink(missing_ok=True)  # a child may have outlived its run
+                if (folder := self.store.folder(failure.id)).is_dir():
+                    (folder / LOCK).unlink(missing_ok=True)  # a child may have outlived its run
+                    set_aside(folder)
         table = self.simulator.as_given(np.reshape(list(pending.values()), (len(pending), self.store.inputs.width)))
         pending = dict(sorted(zip(pending, table, strict=True), key=lambda pair: pair[0]))
         self.store.move(pending)

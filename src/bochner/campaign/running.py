@@ -97,7 +97,7 @@ def run(
     table = None if points is None else checked_inputs(inputs).table(points, "points")
     with campaign(simulator, inputs, store, executor, workers, timeout, reuse, version) as going:
         if table is not None:
-            add_own_points(going.store, going.simulator.as_given(table))
+            add_own_points(going.store, table, going.simulator)
         last = plan_up_to(going.store, design, seed, count) if count else None
         return going.finish(last, retry or going.mended)
 

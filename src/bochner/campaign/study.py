@@ -16,7 +16,7 @@ from bochner.files import PathLike, existing
 from bochner.spaces.inputs.joint import Inputs
 
 NUMBER = (int, float)
-# The keys of each table, with their types. [cluster] goes to dask-jobqueue as it is.
+# The keys of each table, with their types. [cluster] is checked by dask-jobqueue.
 KEYS: dict[str, dict[str, Any]] = {
     "simulator": {
         **dict.fromkeys(["template", "input", "python", "url", "name"], str),

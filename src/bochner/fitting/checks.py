@@ -67,7 +67,8 @@ def reference_points(runs: RunTable) -> tuple[Array, Array]:
     assert inputs is not None
     failed = inputs.table([f.params for f in runs.failed], "params") if runs.failed else np.zeros((0, inputs.width))
     failed = inputs.to_reference(failed)
-    return inputs.to_reference(runs.table), failed[np.lexsort(failed.T)]
+    # Sums round differently in another memory order, which the order of a table's columns must not bring about.
+    return np.ascontiguousarray(inputs.to_reference(runs.table)), failed[np.lexsort(failed.T)]
 
 
 def _without_run_numbers(params: Any, ids: Array, declared: InputsLike | None) -> tuple[Any, Array]:

@@ -10,13 +10,9 @@ from bochner.data.readers.arrays import read_gram
 from bochner.data.writing import write_mesh
 from bochner.names import column_names
 
+pytestmark = pytest.mark.usefixtures("scratch")
 PARAMS = np.random.default_rng(0).random((12, 2))
 VALUES = PARAMS @ [[1.0, 2, 3], [4, 5, 6]]
-
-
-@pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def table(name, header, *columns):

@@ -132,8 +132,9 @@ class TableSource:
     """A table's rows are steps or nodes. A table of one row, or of names beside values, holds single numbers."""
 
     def __init__(self, table: Table, axis: str | None) -> None:
-        if table.text.keys() == {0} and table.width == 2 and are_ids(table.text[0]):
-            table = Table(table.source, tuple(name.rstrip(" :=") for name in table.text[0]), table.values[:, 1:].T)
+        words = [j for j, column in table.text.items() if not set(column) <= {"=", ":"}]
+        if words == [0] and list(table.text) == list(range(table.width - 1)) and are_ids(table.text[0]):
+            table = Table(table.source, tuple(name.rstrip(" :=") for name in table.text[0]), table.values[:, -1:].T)
         self.columns, self.axis = Columns.of(table), axis
 
     @property

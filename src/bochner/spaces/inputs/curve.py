@@ -19,7 +19,7 @@ NEGLECTED = 1e-6
 # The distribution is a mixture about this many runs at most.
 MOST_CENTRES = 1_000
 # The bandwidths among which leave-one-out likelihood chooses. 1 is a Gaussian, and 0 would be the runs themselves.
-BANDWIDTHS = (1.0, 0.8, 0.6, 0.4, 0.25, 0.15, 0.1, 0.05)
+BANDWIDTHS = (1.0, 0.8, 0.6, 0.4, 0.25, 0.15, 0.1, 0.05, 0.025)
 # A curve is unlike the runs' if it lies this many times further from their span than any held-out one did.
 UNLIKE = 3.0
 
@@ -136,10 +136,13 @@ def _bandwidth(centres: Array) -> float:
         return 1.0
     lengths, products = squares(centres), centres @ centres.T
 
-    def log_likelihood(h: float) -> float:
+    def log_likelihoods(h: float) -> Array:
         shrink = np.sqrt(1 - h * h)
         exponents = -(lengths[:, None] - 2 * shrink * products + shrink**2 * lengths) / (2 * h * h)
         np.fill_diagonal(exponents, -np.inf)
-        return float(np.median(special.logsumexp(exponents, axis=1)) - dimension * np.log(h))
+        return special.logsumexp(exponents, axis=1) - dimension * np.log(h)
 
-    return max(BANDWIDTHS, key=log_likelihood)
+    best = max(BANDWIDTHS, key=lambda h: np.median(log_likelihoods(h)))
+    # The Gaussian stands unless the mixture is the likelier for clearly more than half of the runs (a sign test).
+    wins = np.count_nonzero(log_likelihoods(best) > log_likelihoods(1.0))
+    return best if wins > count / 2 + 1.5 * np.sqrt(count) else 1.0
