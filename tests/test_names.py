@@ -1,5 +1,7 @@
 """Labelled arguments are matched by name, so their order never changes a result."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -126,3 +128,46 @@ def test_an_index_that_was_reset_is_told_from_one_that_was_shuffled(rng):
         bochner.fit(points, pd.Series(np.ones(30), order))
     with pytest.raises(bochner.InputError, match="no row for the runs r0"):
         bochner.fit(POINTS, VALUES.rename({"r0": "other"}))
+
+
+def test_series_in_a_dict_or_a_list_are_matched_by_their_labels(s, rng):
+    expected = s.predict(POINTS)
+    np.testing.assert_allclose(
+        s.predict({name: POINTS[name][:: (-1) ** k] for k, name in enumerate(POINTS)}), expected, rtol=1e-12
+    )
+    rows = [VALUES.iloc[k][:: (-1) ** k] for k in range(len(VALUES))]
+    numbered = [frame.assign(run=100 + np.arange(len(frame))).reset_index(drop=True) for frame in (POINTS, VALUES)]
+    for params, values in [
+        (POINTS, rows),
+        (dict(POINTS.items()), VALUES[::-1]),
+        (numbered[0], numbered[1][::-1].reset_index(drop=True)),
+    ]:
+        np.testing.assert_allclose(bochner.fit(params, values, INPUTS, effort="quick").predict(POINTS), expected)
+
+
+@pytest.mark.parametrize("form", ["{}_measured", "probe {k}"])
+def test_data_under_other_names_are_not_taken_in_order(s, form, command):
+    names = [form.format(name, k=k) for k, name in enumerate(VALUES.columns[::-1])]
+    data = pd.DataFrame(VALUES.to_numpy()[:1, ::-1], columns=names)
+    s.save("model.npz")
+    data.to_csv("data.csv", index=False)
+    with pytest.raises(bochner.InputError, match="Name them alike"):
+        bochner.invert(s, noise=0.1).expect(data)
+    assert "Name them alike" in command("invert", "model.npz", "data.csv", "--noise", 0.1)[2]
+    if "_" in form:
+        assert "Name them alike" in command("invert", "model.npz", "data.csv", "--noise", 0.1, "--outputs", "1-3")[2]
+
+
+@pytest.mark.parametrize("text", ["name,weight\nu_2,0\nu_1,1\n", "u_2,u_1\n0,1\n", "u_2,u_1\n0,0\n0,1\n"])
+def test_weights_in_a_file_are_matched_by_name(text, command, rng):
+    x = rng.random((12, 2))
+    pd.DataFrame(np.hstack([x, x]), columns=["a", "b", "u_1", "u_2"]).to_csv("runs.csv", index=False)
+    Path("weights.csv").write_text(text)
+    assert command("fit", "runs.csv", "--outputs", "u*", "--gram", "weights.csv")[0] == 0
+    assert bochner.load("model.npz").sobol().total == pytest.approx([1, 0], abs=1e-6)
+
+
+def test_a_curve_in_a_frame_is_matched_by_its_columns(rng):
+    load = pd.DataFrame(rng.normal(size=(30, 3)), columns=["p", "q", "r"])
+    s = bochner.fit({"load": load}, load["p"].to_numpy(), effort="quick")
+    assert s.predict({"load": load[["r", "q", "p"]]}) == pytest.approx(load["p"].to_numpy())

@@ -55,9 +55,13 @@ def _unless_positions(labels: Iterable[Any]) -> tuple[str, ...] | None:
 
 
 def named_columns(table: Any) -> list[tuple[str, Any]] | None:
-    """The columns of a dict, a list of dicts, a data frame or a record array, or the entries of a labelled series."""
+    """The columns of a dict, a list of dicts or series, a data frame or a record array, or the entries of a labelled
+    series. A dict's own series and frames are put in the order of its `row_index`."""
     if isinstance(table, Mapping):
-        return [(str(name), column) for name, column in table.items()]
+        index = row_index(table)
+        return [(str(name), _in_order(column, index, str(name))) for name, column in table.items()]
+    if isinstance(table, list | tuple) and table and all(row_names(row) and row.ndim == 1 for row in table):
+        table = [row.to_dict() for row in table]
     if isinstance(table, list | tuple) and table and all(isinstance(row, Mapping) for row in table):
         names = dict.fromkeys(name for row in table for name in row)
         return [(str(name), [row.get(name, np.nan) for row in table]) for name in names]
@@ -70,6 +74,25 @@ def named_columns(table: Any) -> list[tuple[str, Any]] | None:
     if (labels := row_names(table)) is not None and table.ndim == 1:
         return list(zip(labels, table.tolist(), strict=True))
     return None
+
+
+def row_index(table: Any) -> Any:
+    """The index of a data frame or a series, or of the first among a dict's entries. None if there is none."""
+    entries = table.values() if isinstance(table, Mapping) else [table]
+    return next((entry.index for entry in entries if hasattr(entry, "iloc")), None)
+
+
+def _in_order(column: Any, index: Any, name: str) -> Any:
+    if not hasattr(column, "iloc"):
+        return column
+    array = column.to_numpy()
+    if len(array) == len(index) and index.is_unique and column.index.is_unique:
+        order = column.index.get_indexer(index)
+        if (order >= 0).all():
+            array = array[order]
+        elif (order >= 0).any():
+            raise InputError(f"{name} has no row for {listing(index[order < 0])}. Give all columns the same index.")
+    return with_names(array, column_names(column))
 
 
 def loose(name: str) -> str:

@@ -118,3 +118,32 @@ def test_calculix_with_a_coefficient_near_1e_5(suffix, field, command):
     displacement = s["displacements" if suffix == "dat" else "DISP"].predict([1.1e-5, 100])[0]
     np.testing.assert_allclose(displacement, 1.1e-3 * CORNERS, atol=1e-7)
     assert suffix == "dat" or s.mesh.gram().sum() == pytest.approx(2)
+
+
+@needs("ngspice")
+def test_each_analysis_of_a_raw_file_can_be_read(command):
+    Path("rc.cir").write_text(RC_CIRCUIT.replace("0 {V}", "0 {V} ac 1").replace(".end", ".op\n.ac dec 5 10 1k\n.end"))
+    Path("study.toml").write_text(RC_STUDY)
+    with pytest.raises(bochner.Warning, match=r"several analyses.*transient:v\(out\)"):
+        command("run", "study.toml", "-n", 2)
+    fields = '{ gain = "mag(v(out))", rest = "operating:v(out)", voltage = "transient:v(out)" }'
+    Path("study.toml").write_text(RC_STUDY.replace('{ voltage = "v(out)", current = "i(v1)" }', fields))
+    assert "3 runs finished" in command("run", "study.toml", "-n", 3)[1]
+    runs = bochner.read_runs("runs")
+    tau = runs.params[0, 0] * {"ceramic": 1e-6, "film": 1.5e-6, "tantalum": 2.2e-6}[runs.params[0, 2]]
+    gain = 1 / np.hypot(1, 2 * np.pi * runs.outputs["gain"].mesh.coordinate * tau)
+    assert runs.values["gain"][0] == pytest.approx(gain) and runs.values["rest"][0] == pytest.approx(runs.params[0, 1])
+
+
+@needs("ccx")
+@pytest.mark.parametrize(("suffix", "field"), [("dat", '"displacements"'), ("frd", '"DISP"')])
+def test_modes_are_matched_by_number_and_never_interpolated(suffix, field, command):
+    modal = BAR.replace("*EXPANSION", "*DENSITY").replace("*STATIC\n*TEMPERATURE\nNALL, {rise}", "*FREQUENCY\n3")
+    Path("bar.inp").write_text(modal.replace("210000", "{rise}").replace("U, NT", "U"))
+    Path("study.toml").write_text(BAR_STUDY % (suffix, field))
+    assert "4 runs finished" in command("run", "study.toml", "-n", 4)[1]
+    runs = bochner.read_runs("runs")
+    assert runs.values.shape == (4, 3, 8, 3) and runs.outputs.quantities[0].axes[0].name == "mode"
+    # Modes have unit mass, so their size goes as density^(−1/2).
+    scaled = np.abs(runs.values) * np.sqrt(runs.params[:, 0, None, None, None])
+    np.testing.assert_allclose(scaled, scaled[[0] * 4], atol=1e-3 * scaled.max())

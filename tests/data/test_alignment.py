@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bochner
+from bochner.data.readers.results import read_result
 from bochner.data.resampling import resampled
 
 pytestmark = [pytest.mark.usefixtures("scratch")]
@@ -170,3 +171,48 @@ def test_a_jump_is_resampled_without_overshoot():
     found = resampled(np.column_stack([grid > 0.5, np.sin(3 * grid)]), grid, target)
     assert found[:, 0].min() == 0 and found[:, 0].max() <= 1 + 1e-15
     np.testing.assert_allclose(found[:, 1], np.sin(3 * target), atol=1e-5)
+
+
+def test_a_gap_in_the_times_is_refused():
+    Path("out.csv").write_text("time,u\n0,1\n,2\n0.5,3\n0.7,4\n")
+    with pytest.raises(bochner.InputError, match="'time' has gaps"):
+        read_result([Path("out.csv")], "u")
+
+
+@ROUTES
+def test_a_spike_that_each_run_resolves_at_its_own_time_is_kept(route):
+    def write(path, point, run):
+        at = 0.2 + 0.1 * run
+        times = np.union1d(np.linspace(0, 1, 20 + run), at + np.linspace(-1e-3, 1e-3, 5))
+        write_csv(path, "time,u", times, times + 5 * np.maximum(0, 1 - np.abs(times - at) / 1e-3))
+
+    values = through(route, write, ".csv", 6, field="u").values
+    assert (values.max(axis=1) > 5.1).all() and values.shape[1] < 200
+
+
+@pytest.mark.parametrize("header", ["time [s],T [degC]", "time [ms],T [K]"])
+def test_a_run_in_another_unit_is_refused(header):
+    def write(path, point, run):
+        write_csv(path, header if run == 1 else "time [s],T [K]", [0, 1, 2], [1, point[0], 3])
+
+    with pytest.raises(bochner.InputError, match=r"(T in degC|time in ms), but most runs gave (T in K|time in s)"):
+        through("folder", write, ".csv", 6, field="T")
+
+
+@pytest.mark.parametrize("field", ["T", None])
+def test_labelled_rows_in_any_order(field):
+    def write(path, point, run):
+        rows = [f"left,{point[0]},1", f"mid,{point[1]},2", "right,7,3"]
+        Path(path).write_text("\n".join(["probe,T,p", *rows[:: -1 if run == 2 else 1]]))
+
+    runs = through("folder", write, ".csv", 6, field=field)
+    np.testing.assert_allclose(runs.values[:, :2] if field else runs.values[:, :2, 0], runs.params)
+
+
+def test_a_rising_temperature_is_not_the_time():
+    def write(path, point, run):
+        x = np.linspace(0, 1, 9)
+        write_csv(path, "x,T,p", x, point[0] + point[1] * x, x**2)
+
+    runs = through("folder", write, ".csv", 6)
+    assert runs.outputs["T"].mesh.name == "x" and (runs.values[:, 0, 1] == runs.params[:, 0]).all()

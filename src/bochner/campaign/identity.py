@@ -73,7 +73,7 @@ class Watch:
             except RunFailed as failure:
                 if changed and not reuse:
                     raise InputError(
-                        f"The output to read has changed, but cannot be read from the files of run {run}: {failure}. "
+                        f"The output to read has changed, but cannot be read from the files of run {run}: {failure} "
                         "The store is as it was."
                     ) from None
                 return changed

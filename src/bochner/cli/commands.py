@@ -21,8 +21,7 @@ from bochner.cli.common import (
     save_model,
     show,
 )
-from bochner.data.readers.arrays import read_gram
-from bochner.data.readers.observations import read_observations
+from bochner.data.readers.observations import read_gram, read_observations
 from bochner.data.readers.runs import read_points
 from bochner.errors import InputError
 from bochner.methods.registry import METHODS

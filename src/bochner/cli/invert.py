@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Argument, Option
 
 import bochner
@@ -17,6 +18,7 @@ from bochner.data.readers.observations import (
     select_outputs,
 )
 from bochner.errors import InputError, listing
+from bochner.inverse.problem.sensors import Sensors
 from bochner.spaces.outputs.outputs import Outputs
 from bochner.spaces.outputs.weights import selection_matrix
 from bochner.surrogate.writing import write_estimates
@@ -119,6 +121,13 @@ def _sensors(
         if not placed or placed[0].mesh is None:
             raise InputError("--sensors needs the model's mesh. Give one with --mesh, or use --outputs.")
         matrix = placed[0].interpolation(positions.rows)
+        if len(positions.rows) < matrix.shape[0] != data.rows.shape[1]:
+            raise InputError(
+                f"{placed[0].name or 'The field'} has shape {placed[0].shape}, so {len(positions.rows)} positions give "
+                f"{matrix.shape[0]} readings, but {data.source} has {data.rows.shape[1]} columns. They go by "
+                "time, then "
+                "by position, then by component. Leave empty those that were not measured."
+            )
         names = positions.labels if matrix.shape[0] == len(positions.rows) else None
         names = names or (data.names if len(set(data.names)) == matrix.shape[0] else None)
         return matrix if len(outputs) == 1 else {placed[0].name: matrix}, names
@@ -134,7 +143,13 @@ def _sensors(
     else:
         raise InputError(
             f"{data.source} has {data.rows.shape[1]} columns, and the model has {outputs.size} outputs. Say where the "
-            "sensors are with --sensors or --outputs, or name the columns after the outputs."
+            "sensors are with --sensors or --outputs, or name the columns after the outputs: "
+            f"{listing(outputs.labels(), 4)}."
         )
-    own_names = not any(found) and len(set(data.names)) == len(chosen)
+    if own_names := not any(found) and len(set(data.names)) == len(chosen):
+        # Names that mean nothing to the model are taken in order, if nothing speaks against that.
+        read = Sensors(
+            len(chosen), tuple(np.take(outputs.labels(), chosen).tolist()), outputs=None if patterns else outputs
+        )
+        read.order([(name, None) for name in data.names], data.source)
     return selection_matrix(chosen, outputs.size), data.names if own_names else None

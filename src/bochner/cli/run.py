@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import bochner
 from bochner.cli.common import Effort, Json, check_model_destination, save_model, show
-from bochner.data.readers.arrays import read_gram
+from bochner.data.readers.observations import read_gram
 from bochner.data.readers.runs import read_points
 from bochner.errors import InputError
 

@@ -2,25 +2,28 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from operator import itemgetter
 from typing import TypeAlias
 
 import numpy as np
 
 from bochner.arrays import Array
-from bochner.data.resampling import SAME_PLACE, common_grid, resampled, stopped_early
+from bochner.data.resampling import SAME_PLACE, common_grid, refined, resampled, stopped_early
 from bochner.data.results import NODE_NUMBERS, Layout, Result
 from bochner.errors import InputError, counted, listing
-from bochner.names import loose, match_names
+from bochner.names import loose, match_names, split_index, split_unit, with_unit
 from bochner.spaces.outputs.mesh import Mesh
 from bochner.spaces.outputs.outputs import Outputs
 from bochner.spaces.outputs.quantity import Quantity
 
 # A step takes one axis of a quantity's values, moved to the front and flattened to (count, rest), to the common one.
 Step: TypeAlias = Callable[[Array], Array]
+# A common grid takes up small features of single runs while the quantity holds fewer numbers than this in all.
+AFFORDABLE = 2e7
 
 
 @dataclass
@@ -32,11 +35,14 @@ class Alignment:
 
     layouts: Mapping[Hashable, Layout]
     counts: Mapping[Hashable, int]
+    results: Callable[[Hashable], Iterable[Array]] = lambda _: ()  # the flat values of each run with a layout
     outputs: Outputs = field(init=False)
     _named: Outputs = field(init=False)  # the same, with any names that only a few of the runs have
     odd: dict[Hashable, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     _steps: dict[tuple[Hashable, str], list[tuple[int, Step]]] = field(default_factory=lambda: defaultdict(list))
+
+    _refined: dict[tuple[bytes, ...], Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.outputs = next(iter(self.layouts.values())).outputs
@@ -88,14 +94,30 @@ class Alignment:
             if descriptions[key] != usual:
                 self.odd[key] = f"its output has {descriptions[key]}, but most runs gave {usual}"
 
+    def _usual_unit(self, name: str, units: Mapping[Hashable, str]) -> str:
+        """The one that most runs state. Runs that state another are set aside."""
+        votes = Counter[str]()
+        for key in self._kept:
+            votes[units[key]] += self.counts[key] * bool(units[key])
+        usual = votes.most_common(1)[0][0]
+        self._keep_usual({key: f"{name or 'values'} in {unit or usual}" for key, unit in units.items()})
+        return usual
+
     def _common(self, usual: Quantity) -> Quantity:
         own = {key: (o := self.layouts[key].outputs).quantities[_position(o, usual.name)] for key in self._kept}
-        if usual.labels and len(usual.layout) == 1:
-            for key, quantity in own.items():
-                if quantity.labels != usual.labels:
-                    order = match_names(usual.labels, quantity.labels or (), "a result")
+        usual = replace(usual, unit=self._usual_unit(usual.name, {key: q.unit for key, q in own.items()}))
+        if usual.labels and usual.layout and (len(usual.layout) == 1 or usual.mesh is None):
+            width = usual.size // usual.layout[0]
+            for key in self._kept:
+                if (labels := own[key].labels or ()) != usual.labels:
+                    order = match_names(usual.labels[::width], labels[::width], "a result")
                     self._steps[key, usual.name].append((0, itemgetter(order)))
             return usual
+        if usual.labels and usual.layout:  # unlike columns that were read as one field
+            stems = {
+                key: [split_index(label)[0] for label in (q.labels or ())[: q.shape[-1]]] for key, q in own.items()
+            }
+            self._keep_usual({key: f"the columns {', '.join(names)}" for key, names in stems.items()})
         axes, layout = list(usual.axes), list(usual.layout)
         for axis in range(len(layout)):
             meshes = {key: own[key].axes[axis] for key in self._kept}
@@ -104,6 +126,9 @@ class Alignment:
                 self._keep_usual({key: f"shape {own[key].shape}" for key in self._kept})
                 axes[axis], layout[axis] = None, own[self._kept[0]].layout[axis]
                 continue
+            name = next(iter(placed.values())).name
+            self._usual_unit(name, {key: mesh.unit if mesh else "" for key, mesh in meshes.items()})
+            placed = {key: mesh for key, mesh in placed.items() if key not in self.odd}
             sizes = {key: own[key].layout[axis] for key in self._kept}
             axes[axis] = mesh = self._common_axis(placed, sizes, usual.name, axis)
             layout[axis] = mesh.count()
@@ -159,6 +184,14 @@ class Alignment:
                 self.odd[key] = f"its mesh, {meshes[key]!r}, has other points than the {usual!r} of the other runs"
         return usual
 
+    def _series(self, key: Hashable, grid: Array) -> Iterator[tuple[Array, Array]]:
+        """The grid and the (len(grid), rest) values of each quantity on it, for each run with this layout."""
+        outputs = self.layouts[key].outputs
+        for values, (quantity, columns) in product(self.results(key), zip(outputs, outputs.columns, strict=True)):
+            for axis, mesh in enumerate(quantity.axes):
+                if mesh is not None and mesh.extent == 1 and np.array_equal(mesh.coordinate, grid):
+                    yield grid, np.moveaxis(values[columns].reshape(quantity.layout), axis, 0).reshape(len(grid), -1)
+
     def _resampled_axis(self, meshes: Mapping[Hashable, Mesh], usual: Mesh, name: str, axis: int) -> Mesh:
         coordinate, keys = usual.name or "the axis", list(meshes)
         grids, counts = [meshes[key].coordinate for key in keys], np.array([self.counts[key] for key in keys])
@@ -172,6 +205,13 @@ class Alignment:
         for k in kept:
             distinct[grids[k].tobytes()] += counts[k]
         target = common_grid([np.frombuffer(grid) for grid in distinct], np.array(list(distinct.values())))
+        # Quantities on the same grids get the same refinement, so that they stay side by side.
+        if (shared := tuple(distinct)) not in self._refined:
+            others = (k for k in kept if not np.array_equal(grids[k], target))
+            series = (own for k in others for own in self._series(keys[k], grids[k]))
+            columns = self.layouts[keys[0]].outputs.size / len(grids[0])
+            self._refined[shared] = refined(target, series, AFFORDABLE / (columns * counts.sum()))
+        target = self._refined[shared]
         for k in kept:
             if not np.array_equal(grids[k], target):
                 self._steps[keys[k], name].append((axis, partial(_on_grid, grid=grids[k], target=target)))
@@ -223,7 +263,8 @@ def _contents(outputs: Outputs) -> str:
             if len(labels) > 1
             else ""
         )
-        described.append(f"{loose(quantity.label)}{columns}{'[]' * len(quantity.layout) if not labels else ''}")
+        axes = f" on {counted(len(quantity.layout), 'axis', 'axes')}" if quantity.layout and not labels else ""
+        described.append(f"{with_unit(loose(split_unit(quantity.name)[0]), quantity.unit)}{columns}{axes}")
     return ", ".join(sorted(described))
 
 
@@ -249,7 +290,10 @@ def stacked(results: Sequence[Result], names: Sequence[object]) -> tuple[Outputs
     for result in results:
         keys.append(hashlib.sha256(result.layout.content).digest())
         layouts.setdefault(keys[-1], result.layout)
-    alignment = Alignment(layouts, Counter(keys))
+    by_layout = defaultdict[Hashable, list[Array]](list)
+    for key, result in zip(keys, results, strict=True):
+        by_layout[key].append(result.values)
+    alignment = Alignment(layouts, Counter(keys), by_layout.__getitem__)
     if odd := [(name, alignment.odd[key]) for name, key in zip(names, keys, strict=True) if key in alignment.odd]:
         others = f" The same goes for {listing(name for name, _ in odd[1:])}." if len(odd) > 1 else ""
         raise InputError(f"{odd[0][0]} does not fit the other runs: {odd[0][1]}.{others}")

@@ -1,6 +1,6 @@
 """One run table from runs that each have their own grid, or from several tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
@@ -53,13 +53,14 @@ def concatenated(tables: Sequence[RunTable], inputs: Inputs | None) -> RunTable:
     params = [_named_as(labels, table.params, k) for k, table in enumerate(tables, 1)]
     together = with_names(np.vstack(params), labels)
     inputs = inputs or _inputs_of_all(tables, together)
+    flat: dict[Hashable, Array] = {k: table.outputs.flatten(table.values) for k, table in enumerate(tables)}
     layouts = {k: Layout(table.outputs) for k, table in enumerate(tables)}
-    alignment = Alignment(dict(layouts.items()), {k: len(table) for k, table in enumerate(tables)})
+    alignment = Alignment(dict(layouts.items()), {k: len(table) for k, table in enumerate(tables)}, flat.__getitem__)
     for k, cause in alignment.odd.items():
-        raise InputError(f"The runs of source {cast(int, k) + 1} do not fit the others: {cause}.")
-    rows = np.array(
-        [alignment.row(k, row) for k, table in enumerate(tables) for row in table.outputs.flatten(table.values)]
-    )
+        raise InputError(
+            f"The runs of source {cast(int, k) + 1} do not fit the others: {cause}. --field picks shared quantities."
+        )
+    rows = np.array([alignment.row(k, row) for k, own in flat.items() for row in own])
     failed = [
         replace(f, id=f"{k}:{f.id}", params=_named_as(labels, with_names(f.params[None], column_names(t.params)), k)[0])
         for k, t in enumerate(tables, 1)

@@ -1,6 +1,6 @@
 """Series with steps of their own, such as an adaptive solver's, on one grid."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,6 +11,10 @@ from bochner.errors import InputError
 LEAST_COVERED = 0.5
 # Positions closer than this share of their extent are the same.
 SAME_PLACE = 1e-6
+# What the common grid may lose of a series, as shares of its range.
+SMALL_FEATURE, LARGE_FEATURE = 0.002, 0.1
+# A column with less than this share of the largest range is judged as if it had that much, since it may be round-off.
+NEGLIGIBLE = 0.01
 
 
 def stopped_early(grids: Sequence[Array], counts: Array) -> Array:
@@ -41,6 +45,26 @@ def common_grid(grids: Sequence[Array], counts: Array) -> Array:
     spanning = (np.unique(np.r_[low, np.clip(grid, low, high), high]) for grid in inside)
     positions = [np.interp(shares, np.linspace(0, 1, len(grid)), grid) for grid in spanning]
     return np.unique(np.r_[low, np.sort(positions, axis=0).mean(axis=0)[1:-1], high])
+
+
+def refined(target: Array, series: Iterable[tuple[Array, Array]], affordable: float) -> Array:
+    """`target`, with a series' own positions added wherever it would lose a feature of that series, such as a spike.
+
+    A series is a grid and its (len(grid), k) values. Past `affordable` positions only large features count.
+    """
+    for grid, values in series:
+        # At a repeated position the series jumps, and has no one value.
+        single = np.r_[np.diff(grid) != 0, True] & np.r_[True, np.diff(grid) != 0]
+        judged = single & (grid >= target.min()) & (grid <= target.max())
+        ranges = np.ptp(values, axis=0)
+        ranges = np.maximum(ranges, max(NEGLIGIBLE * ranges.max(), 1e-9 * np.abs(values).max()))
+        while np.isfinite(values).all() and len(fresh := np.flatnonzero(judged & ~np.isin(grid, target))):
+            lost = np.abs(resampled(resampled(values, grid, target), target, grid[fresh]) - values[fresh])
+            missed = (lost > (SMALL_FEATURE if len(target) < affordable else LARGE_FEATURE) * ranges).any(axis=1)
+            if not missed.any():
+                break
+            target = np.union1d(target, grid[fresh[missed]])
+    return target
 
 
 def resampled(values: Array, grid: Array, target: Array) -> Array:

@@ -20,8 +20,8 @@ from bochner.spaces.outputs.quantity import Quantity
 TIME_AXES = ("time", "t", "times", "frequency", "freq", "wavelength")
 POSITION_AXES = ("x", "position", "distance", "depth", "z", "y", "r")
 SERIES_AXES = TIME_AXES + POSITION_AXES
-# Names of a column of node numbers, which match nodes between runs but are never interpolated.
-NODE_NUMBERS = ("node", "node_id", "nodeid", "node id", "element", "cell", "id")
+# Names of a column of node or mode numbers, which match rows between runs but are never interpolated.
+NODE_NUMBERS = ("node", "node_id", "nodeid", "node id", "element", "cell", "id", "mode")
 
 
 @record("layout")
@@ -81,12 +81,19 @@ def series_axis(columns: Sequence[tuple[str, Array]]) -> Mesh | None:
     """The first column that is named as an axis and is in order."""
     # A unit may also follow an underscore or a slash, as in time_s.
     names = [re.sub(r"(?i)^(time|frequency|freq)[_/]\w{1,4}$", r"\1", name) for name, _ in columns]
+    names = ["" if is_temperature(name) else name for name in names]
     for places in find_names(SERIES_AXES, names):
         for label, column in (columns[k] for k in places):
             if is_ordered(column):
                 name, unit = split_unit(label)
                 return Mesh(column, association="point", name=name, unit=unit)
     return None
+
+
+def is_temperature(label: str) -> bool:
+    """A capital T is no name of the time, unless its unit says so."""
+    name, unit = split_unit(label.strip())
+    return name == "T" and not re.fullmatch(r"[mµunp]?s|sec|min|h|d|days?|yr", unit)
 
 
 def is_ordered(column: Array) -> bool:
@@ -105,11 +112,11 @@ def _along(outputs: Outputs, values: Values, axis: Mesh | None) -> Result:
     return Result.of(outputs.with_quantities(quantities), values, guessed_axis=loose(axis.name) in POSITION_AXES)
 
 
-def over_time(name: str, steps: Mapping[float, Array], mesh: Mesh | None) -> Result:
+def over_time(name: str, steps: Mapping[float, Array], mesh: Mesh | None, axis: str = "time") -> Result:
     """One field from its values at each time. A single step has no time axis."""
     times = sorted(steps)
     values = np.array([steps[time] for time in times])
     if len(times) == 1:
         return Result.of(Outputs.single(Quantity(name, values.shape[1:]).on(mesh and (mesh,))), values[0])
-    axes = (Mesh(times, association="point", name="time"), *([mesh] if mesh else []))
+    axes = (Mesh(times, association="point", name=axis), *([mesh] if mesh else []))
     return Result.of(Outputs.single(Quantity(name, values.shape).on(axes)), values)

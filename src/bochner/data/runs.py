@@ -3,15 +3,17 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from bochner.arrays import Array, real_array
+from bochner.data.alignment import stacked
+from bochner.data.results import as_result
 from bochner.errors import InputError, listing
-from bochner.names import column_names, loose, named_columns, split_unit, with_names
+from bochner.names import column_names, loose, named_columns, row_index, split_unit, with_names
 from bochner.spaces.inputs.discrete import as_text
 from bochner.spaces.inputs.joint import Inputs
 from bochner.spaces.outputs.mesh import Mesh
@@ -172,32 +174,54 @@ class RunTable:
 
 
 def from_arguments(params: Any, values: Any) -> RunTable:
-    """The runs that a call was given. Data frames are matched by their index, which then gives the runs' ids."""
-    runs = RunTable.of(params, values)
-    index = params.index if hasattr(params, "iloc") else None
-    if index is None or not index.is_unique:
-        return runs
-    if not isinstance(runs.arrays, dict):
-        arrays: Values = _in_order_of(params, values, runs.arrays)
+    """The runs that a call was given. Data frames are matched by a column of run numbers, or else by their index, which
+    then gives the runs' ids."""
+    index = row_index(params)
+    if (
+        isinstance(values, list | tuple)
+        and values
+        and all(isinstance(v, Mapping) or hasattr(v, "iloc") for v in values)
+    ):
+        outputs, rows, notes = stacked([as_result(v) for v in values], [f"values[{k}]" for k in range(len(values))])
+        runs = RunTable.of(params, outputs.split(rows), outputs, notes=tuple(notes))
     else:
-        arrays = {str(name): _in_order_of(params, given, runs.arrays[str(name)]) for name, given in values.items()}
+        if (numbers := _run_column(values)) is not None:
+            if (own := _run_column(params)) is None:
+                values = values.drop(columns=numbers)
+            else:
+                index, values = params.set_index(own).index, values.set_index(numbers)
+        runs = RunTable.of(params, values)
+    if index is None or not index.is_unique or len(index) != len(runs):
+        return runs
+    in_order = partial(_in_order_of, params, index)
+    if isinstance(values, Mapping):
+        arrays: Values = {str(name): in_order(given, runs.arrays[str(name)]) for name, given in values.items()}
+    else:
+        arrays = in_order(values, runs.arrays)
     return replace(runs, arrays=arrays, ids=as_ids(index.to_numpy()) if are_ids(index.to_numpy()) else runs.ids)
 
 
-def _in_order_of(params: Any, values: Any, array: Array) -> Array:
-    """`array`, which holds `values`, with its rows in the order of the index of `params`."""
-    if not hasattr(values, "iloc") or values.index.equals(params.index) or not values.index.is_unique:
+def _run_column(frame: Any) -> Any:
+    """The label of a data frame's column that numbers the runs, or None."""
+    labels = frame.columns if hasattr(frame, "iloc") and frame.ndim == 2 and frame.shape[1] > 1 else ()
+    return next((c for c in labels[::-1] if is_run_label(str(c)) and are_ids(frame[c].to_numpy())), None)
+
+
+def _in_order_of(params: Any, index: Any, values: Any, array: Array) -> Array:
+    """`array`, which holds `values`, with its rows in the order of `index`, which is that of `params`."""
+    if not hasattr(values, "iloc") or values.index.equals(index) or not values.index.is_unique:
         return array
-    order = values.index.get_indexer(params.index)
-    counts_rows = [np.array_equal(frame.index, np.arange(len(array))) for frame in (params, values)]
+    order = values.index.get_indexer(index)
+    counts_rows = [np.array_equal(own, np.arange(len(array))) for own in (index, values.index)]
     if (order < 0).any():
         if any(counts_rows):
             return array
-        raise InputError(f"values has no row for the runs {listing(params.index[order < 0])} in the index of params.")
+        raise InputError(f"values has no row for the runs {listing(index[order < 0])} in the index of params.")
     if not any(counts_rows):
         return array[order]
     # An index 0, 1, 2, … may name the runs, or may only have been reset. The wrong pairing is pure noise.
-    points = params.select_dtypes("number").to_numpy(float) if params.ndim == 2 else params.to_numpy(float)[:, None]
+    columns = [np.asarray(column) for _, column in named_columns(params) or [("", params)]]
+    points = np.column_stack([np.zeros(len(array)), *(c for c in columns if c.dtype.kind in "fiu" and c.ndim)])
     by_index, by_position = (_dependence(points, array[rows]) for rows in (order, np.arange(len(array))))
     if abs(by_index - by_position) < 3:
         raise InputError(

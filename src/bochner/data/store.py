@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -205,13 +207,29 @@ class Store:
             layouts = {key: self._layout(cast(int | None, key)) for key in counts}
             for run, result in loose_results.items():
                 layouts["loose", run], counts["loose", run] = result.layout, 1
-            alignment = Alignment(layouts or {None: Layout(Outputs.single(Quantity("", ())))}, counts)
+            results = self._results_by_layout(layout_column, last, loose_results)
+            alignment = Alignment(layouts or {None: Layout(Outputs.single(Quantity("", ())))}, counts, results)
             query = (
                 f"SELECT id, params, chosen, cause, seconds, {layout_column}, field FROM runs WHERE id <= ? ORDER BY id"
             )
             return self._table(self.database.execute(query, (last,)), alignment, loose_results)
         finally:
             self.database.rollback()
+
+    def _results_by_layout(
+        self, layout_column: str, last: int, loose_results: Mapping[int, Result]
+    ) -> Callable[[Hashable], list[Array]]:
+        """They are read only if they are asked for, which is when the runs' grids differ."""
+
+        @cache
+        def read() -> dict[Hashable, list[Array]]:
+            found = defaultdict[Hashable, list[Array]](list)
+            query = f"SELECT {layout_column}, field FROM runs WHERE field IS NOT NULL AND id <= ? ORDER BY id"
+            for key, blob in self.database.execute(query, (last,)):
+                found[key].append(np.frombuffer(blob, "<f8"))
+            return found | {("loose", run): [result.values] for run, result in loose_results.items()}
+
+        return lambda key: read()[key]
 
     def _table(
         self, records: Iterable[tuple[Any, ...]], alignment: Alignment, loose_results: Mapping[int, Result]

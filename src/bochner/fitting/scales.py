@@ -25,6 +25,8 @@ SCALE_GAP = 100.0
 MOST_GROUPS = 4
 # Ranges below this share of a column's own size, or of the largest range, are round-off.
 OWN_ROUND_OFF, SHARED_ROUND_OFF = 1e-12, 1e-24
+# A group of small outputs that is predicted no better than this is a solver's round-off, and gets no note.
+NOISE = 0.9
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,10 @@ def join_groups(groups: Sequence[Selection]) -> Selection:
             (member, matrix @ place) for g, place in zip(groups, placements, strict=True) for member, matrix in g.terms
         ),
         held_out=HeldOut(rows, np.hstack([group.held_out.at(rows) for group in groups])[:, order]),
-        notes=(*first.notes, *map(_described, groups[1:])),
+        notes=(
+            *first.notes,
+            *(_described(group) for group in groups[1:] if group.held_out.error < NOISE * group.reduced.size),
+        ),
     )
 
 

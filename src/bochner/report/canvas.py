@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from math import prod
 from typing import Any
 
@@ -127,18 +128,20 @@ class Canvas:
         assert mesh is not None
         axes.set_aspect("equal")
         axes.margins(0)
-        if mesh.extent == 2 and mesh.cells is not None and mesh.cells.shape[1] == 3:
-            x, y = mesh.points[:, order[:2]].T
+        if mesh.cells is not None and mesh.cells.shape[1] > 2:
+            (x, y), (triangles, parents) = mesh.points[:, order[:2]].T, self._triangles
+            if mesh.cells.shape[1] == 4:
+                axes.set_title(f"{title} (middle section)")
             if mesh.association == "cell":
-                return axes.tripcolor(x, y, mesh.cells, facecolors=field[mesh.parents], **style)
+                return axes.tripcolor(x, y, triangles, facecolors=field[parents], **style)
             if np.isnan(field).any():
-                known = np.isfinite(field)[mesh.cells]
-                means = np.nan_to_num(field)[mesh.cells].sum(axis=1) / np.maximum(known.sum(axis=1), 1)
-                return axes.tripcolor(x, y, mesh.cells, facecolors=np.where(known.any(axis=1), means, np.nan), **style)
-            return axes.tripcolor(x, y, mesh.cells, field, shading="gouraud", **style)
+                known = np.isfinite(field)[triangles]
+                means = np.nan_to_num(field)[triangles].sum(axis=1) / np.maximum(known.sum(axis=1), 1)
+                return axes.tripcolor(x, y, triangles, facecolors=np.where(known.any(axis=1), means, np.nan), **style)
+            return axes.tripcolor(x, y, triangles, field, shading="gouraud", **style)
         places = mesh.positions
         shown = np.arange(len(places))
-        if mesh.extent == 3 and (mesh.cells is None or mesh.cells.shape[1] == 4):  # a solid is cut through its middle
+        if mesh.extent == 3 and mesh.cells is None:  # a cloud is cut through its middle
             depth = np.abs(places[:, order[2]] - np.median(places[:, order[2]]))
             shown = np.flatnonzero(depth <= np.quantile(depth, min(1.0, 1.5 * len(places) ** (-1 / 3))))
             axes.set_title(f"{title} (middle section)")
@@ -146,6 +149,21 @@ class Canvas:
         axes.margins(0.05)
         size = float(np.clip(20_000 / len(shown), 4, 30))
         return axes.scatter(*places[shown][:, order[:2]].T, c=field[shown], s=size, linewidths=0, **style)
+
+    @cached_property
+    def _triangles(self) -> tuple[Array, Array]:
+        """From back to front, and the cell of each. Of a solid, the faces of the cells just behind its middle plane."""
+        mesh = self.quantity.mesh
+        assert mesh is not None
+        triangles, parents, depth = mesh.cells, mesh.parents, mesh.points[:, self._space_axes()[-1]]
+        if triangles.shape[1] == 4:
+            middle = (depth.min() + depth.max()) / 2
+            cut = (depth[triangles].min(axis=1) < middle) & (depth[triangles].max(axis=1) >= middle)
+            cut = cut if cut.any() else ~cut  # the plane passes between two bodies
+            triangles = triangles[cut][:, list(combinations(range(4), 3))].reshape(-1, 3)
+            parents = np.repeat(parents[cut], 4)
+        order = np.argsort(depth[triangles].sum(axis=1), kind="stable")
+        return triangles[order], parents[order]
 
     def _space_axes(self) -> Array:
         """The two to draw along, and then the one of least extent."""

@@ -12,6 +12,7 @@ BLUE, ORANGE, GREY = "#1f62a8", "#d9730d", "#77808a"
 STYLE: Any = {
     "text.parse_math": False,
     "axes.formatter.use_mathtext": False,
+    "axes.formatter.limits": (-4, 4),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10.5,

@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Literal, TypeAlias, overload
 
+import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -23,7 +25,7 @@ from bochner.methods.registry import METHODS
 from bochner.methods.settings import Lasso, Network
 from bochner.model.model import Model
 from bochner.model.summary import NO_BETTER
-from bochner.names import name_order, row_names, square_by_name
+from bochner.names import name_order, named_columns, share_names, square_by_name
 from bochner.spaces.inputs.joint import InputsLike, PointsLike, as_inputs
 from bochner.spaces.outputs.gram import checked_gram
 from bochner.spaces.outputs.mesh import Mesh
@@ -195,7 +197,7 @@ def with_norms(runs: RunTable, gram: Any, as_one: bool = False) -> tuple[RunTabl
     One matrix for a whole array makes that one quantity, and so does `as_one`.
     """
     outputs = runs.outputs
-    if isinstance(gram, Mapping):
+    if isinstance(gram, Mapping) and (outputs.as_dict or not all(isinstance(w, Real) for w in gram.values())):
         given = outputs.by_quantity(gram)
     elif isinstance(gram, str):
         if all(quantity.mesh is None for quantity in outputs):
@@ -221,12 +223,14 @@ def with_norms(runs: RunTable, gram: Any, as_one: bool = False) -> tuple[RunTabl
 
 
 def _by_name(gram: Any, quantity: Quantity) -> Any:
-    """Labelled weights, or a labelled matrix, in the order of the quantity's columns."""
-    if not quantity.labels or not hasattr(gram, "iloc"):
+    """Labelled weights, or a labelled matrix, in the order of the quantity's values."""
+    if (entries := named_columns(gram)) is None:
         return gram
-    if gram.ndim == 1:
-        return gram.to_numpy()[name_order(quantity.labels, row_names(gram), "gram")]
-    return square_by_name(gram, quantity.labels, "gram")
+    given, labels = [label for label, _ in entries], quantity.value_labels()
+    wanted = labels if quantity.labels or share_names(labels, given) else None
+    if np.ndim(entries[0][1]):
+        return square_by_name(gram, wanted, "gram")
+    return np.array([weight for _, weight in entries])[name_order(wanted, given, "gram")]
 
 
 def _warn_if_useless(model: Model) -> None:

@@ -6,7 +6,7 @@ import pyvista
 from scipy import io, sparse, stats
 
 import bochner
-from bochner.data.readers.arrays import read_gram
+from bochner.data.readers.observations import read_gram
 from bochner.data.writing import write_mesh
 from bochner.names import column_names
 

@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from bochner.arrays import Array
 from bochner.container import archive
 from bochner.data.readers.columns import Columns
-from bochner.data.readers.tables import Table, read_table
+from bochner.data.readers.tables import Table
 from bochner.errors import InputError, listing
 from bochner.files import PathLike, existing, reading
 
@@ -64,20 +63,6 @@ def pick(path: Path, arrays: dict[str, Any], part: str | None, usual: str) -> An
 
 def is_binary(source: PathLike) -> bool:
     return located(source)[0].suffix.lower() in (".npy", *ARCHIVES)
-
-
-def read_gram(source: PathLike) -> Any:
-    """From Matrix Market, `scipy.sparse.save_npz`, an array file, or a table of weights or entries."""
-    path, part = located(source)
-    if ".mtx" in map(str.lower, path.suffixes):
-        from scipy.io import mmread
-
-        with reading(existing(path), "a Matrix Market file"):
-            return mmread(path, spmatrix=False)
-    if path.suffix.lower() == ".npz" and {"format", "shape", "data"} <= read_archive(path).keys():
-        with reading(path, "a sparse matrix"):
-            return sparse.load_npz(path)
-    return read_array(source, "gram") if is_binary(source) else _numbers(read_table(path, part))
 
 
 def _numbers(table: Table) -> Array:

@@ -12,8 +12,14 @@ from bochner.data.readers.meshes import mesh_of_cells
 from bochner.data.results import Result, over_time
 from bochner.files import reading
 from bochner.spaces.outputs.cells import Cells
+from bochner.spaces.outputs.mesh import Mesh
 
 _BLOCK = re.compile(r"(?m)^ *([a-z][a-z ]*?)(?: \((.*)\))? for set (\S+) and time +(\S+) *$")
+_MODE = re.compile(r"E I G E N V A L U E +N U M B E R")
+# The .frd format's codes for a frequency and a buckling step.
+MODAL_ANALYSES = ("2", "4")
+# For each field, its values at each time or for each mode.
+Series = defaultdict[str, dict[float, Array]]
 # For each of the .frd format's element types: VTK's type, and the file's node for each of VTK's.
 ELEMENTS = {
     1: (12, range(8)),
@@ -37,28 +43,35 @@ def read_dat(path: Path) -> dict[str, Result]:
     It is empty if the file has no such blocks. Node and element numbers are left out.
     """
     text = read_text(path)
-    steps = defaultdict[tuple[str, str], dict[float, Array]](dict)
+    blocks, steps, modes = list(_BLOCK.finditer(text)), Series(dict), Series(dict)
+    sets = Counter(title for title, _ in {(match[1], match[3]) for match in blocks})
+    first_mode, modes_time = _MODE.search(text), None
     with reading(path, "a CalculiX .dat file"):
-        for match in _BLOCK.finditer(text):
+        for match in blocks:
             lines = re.split(r"\n\s*\n", text[match.end() :].lstrip("\r\n"), maxsplit=1)[0].splitlines()
             rows = [[_fortran(word) for word in line.split() if not word.isdigit() and word != "L"] for line in lines]
-            steps[match[1], match[3]][float(match[4])] = np.squeeze(rows)
-    titles = Counter(title for title, _ in steps)
-    named = {title if titles[title] == 1 else f"{title} {members}": own for (title, members), own in steps.items()}
-    return {name: over_time(name, own, None) for name, own in named.items()}
+            name, time = match[1] if sets[match[1]] == 1 else f"{match[1]} {match[3]}", float(match[4])
+            # All the modes of a step are printed with that step's time.
+            if first_mode and match.start() > first_mode.start():
+                modes_time = time if modes_time is None else modes_time
+            own = modes[name] if time == modes_time else steps[name]
+            own[len(own) + 1 if time == modes_time else time] = np.squeeze(rows)
+    return _fields(steps, modes, None)
 
 
 def read_frd(path: Path) -> dict[str, Result]:
     """Each field by its name in the file, such as DISP or STRESS."""
-    nodes, elements, steps = dict[int, list[float]](), list[list[int]](), defaultdict[str, dict[float, Array]](dict)
-    block, time, rows = "", 0.0, dict[int, list[float]]()
+    nodes, elements, steps = dict[int, list[float]](), list[list[int]](), Series(dict)
+    modes = Series(dict)
+    block, time, is_mode, rows = "", 0.0, False, dict[int, list[float]]()
     with reading(path, "a CalculiX .frd file in text form"):
         for line in read_text(path).splitlines():
             key = line[:6].strip()
             if key in ("2C", "3C"):
                 block, rows = key, nodes
             elif key == "100C":
-                time = float(line[12:24])
+                # A mode's "time" is its frequency or buckling factor, between which there is nothing to interpolate.
+                time, is_mode = float(line[12:24]), line[56:58].strip() in MODAL_ANALYSES
             elif line.startswith(" -4"):
                 block, rows = line[5:13].strip(), {}
             elif line.startswith(" -1") and block == "3C":
@@ -70,16 +83,25 @@ def read_frd(path: Path) -> dict[str, Result]:
             elif line.startswith(" -2"):
                 latest += _fixed_width(line)
             elif line.startswith(" -3") and block not in ("2C", "3C"):
-                steps[block][time] = np.array([rows[node] for node in sorted(rows)]).squeeze()
+                own, values = modes[block] if is_mode else steps[block], [rows[node] for node in sorted(rows)]
+                own[len(own) + 1 if is_mode else time] = np.squeeze(values)
         index = {node: k for k, node in enumerate(sorted(nodes))}
         types = np.array([ELEMENTS[kind][0] for kind, *_ in elements], np.uint8)
         corners = ([index[own[k]] for k in ELEMENTS[kind][1]] for kind, *own in elements)
         cells = Cells(types, np.array([entry for own in corners for entry in (len(own), *own)]))
         mesh = mesh_of_cells(np.array([nodes[node] for node in index]), cells, "point")
-    # A field that was written for only some of the nodes is not on the mesh.
-    return {
-        name: over_time(name, own, mesh if len(own[min(own)]) == len(index) else None) for name, own in steps.items()
-    }
+    return _fields(steps, modes, mesh)
+
+
+def _fields(steps: Series, modes: Series, mesh: Mesh | None) -> dict[str, Result]:
+    """Modes take "modes" after their name if the field also has steps. One of only some nodes is not on the mesh."""
+    fields = {}
+    for axis, series in (("time", steps), ("mode", modes)):
+        for title, own in series.items():
+            name = f"{title} modes" if title in fields else title
+            on_mesh = mesh is not None and len(own[min(own)]) == len(mesh.points)
+            fields[name] = over_time(name, own, mesh if on_mesh else None, axis)
+    return fields
 
 
 def _fixed_width(line: str) -> list[float]:

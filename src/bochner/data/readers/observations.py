@@ -1,18 +1,18 @@
-"""Sensor data, sensor positions and noise levels, from files."""
+"""Sensor data and positions, noise levels and weights, from files."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bochner.arrays import Array, real_array
-from bochner.data.readers.arrays import is_binary, located, read_array
+from bochner.data.readers.arrays import is_binary, located, read_archive, read_array
 from bochner.data.readers.columns import Columns
 from bochner.data.readers.tables import Table, read_table
 from bochner.errors import InputError, listing, warn
-from bochner.files import PathLike
+from bochner.files import PathLike, existing, reading
 from bochner.names import column_names, find_names, name_order, share_names, with_names
 from bochner.spaces.inputs.discrete import as_text
 from bochner.spaces.outputs.outputs import Outputs
@@ -54,10 +54,7 @@ def read_positions(source: PathLike) -> Observations:
 
 
 def read_noise(text: str) -> Any:
-    """Numbers with commas between them, or a file with a number for each sensor or a covariance matrix.
-
-    Where the file names the sensors, so does the result.
-    """
+    """Numbers with commas between them, or a file with a number for each sensor or a covariance matrix."""
     try:
         return np.squeeze(np.array(text.split(","), dtype=float))
     except ValueError:
@@ -65,7 +62,26 @@ def read_noise(text: str) -> Any:
             raise InputError(
                 f"--noise must be a number, numbers separated by commas, or a file, not {text!r}."
             ) from None
-    found = read_observations(Path(text), "noise")
+    return _vector_or_matrix(text, "noise")
+
+
+def read_gram(source: PathLike) -> Any:
+    """From Matrix Market, `scipy.sparse.save_npz`, an array file, or a table of weights or entries."""
+    path = located(source)[0]
+    if ".mtx" in map(str.lower, path.suffixes):
+        from scipy.io import mmread
+
+        with reading(existing(path), "a Matrix Market file"):
+            return mmread(path, spmatrix=False)
+    if path.suffix.lower() == ".npz" and {"format", "shape", "data"} <= read_archive(path).keys():
+        with reading(path, "a sparse matrix"):
+            return sparse.load_npz(path)
+    return read_array(source, "gram") if is_binary(source) else _vector_or_matrix(source, "gram")
+
+
+def _vector_or_matrix(source: PathLike, usual: str) -> Any:
+    """Where the file names its entries, so does the result: a dict for a vector, and named columns for a matrix."""
+    found = read_observations(source, usual)
     rows = np.asarray(found.rows)
     if found.labels and rows.shape[1] == 1 and not all(label.isdigit() for label in found.labels):
         return dict(zip(found.labels, rows[:, 0], strict=True))
@@ -73,7 +89,7 @@ def read_noise(text: str) -> Any:
         return dict(zip(found.names, rows[0], strict=True))
     if found.names and len(rows) == len(found.names) > 1:
         named_rows = found.labels if found.labels and share_names(found.labels, found.names) else None
-        return with_names(rows[name_order(found.names, named_rows, text)], found.names)
+        return with_names(rows[name_order(found.names, named_rows, found.source)], found.names)
     return np.squeeze(rows)
 
 

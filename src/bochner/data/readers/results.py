@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from bochner.arrays import real_array
+from bochner.arrays import Array, real_array
 from bochner.data.readers.arrays import read_archive, read_array
 from bochner.data.readers.calculix import read_dat, read_frd
 from bochner.data.readers.columns import Columns
@@ -22,6 +22,7 @@ from bochner.data.results import (
     Result,
     as_result,
     is_ordered,
+    is_temperature,
     series_axis,
 )
 from bochner.data.runs import are_ids
@@ -29,6 +30,7 @@ from bochner.errors import InputError, listing
 from bochner.names import find_names, loose, share_names, split_unit
 from bochner.spaces.outputs.mesh import Mesh
 from bochner.spaces.outputs.outputs import Outputs
+from bochner.spaces.outputs.quantity import Quantity
 
 RESULT_FILES = (".npy", ".txt", ".csv", ".tsv", ".dat", ".out", ".raw", ".frd", *MESH_FILES)
 # One field, which gives an array; or a list of fields, or a dict from our names to the files', which give a dict.
@@ -105,7 +107,33 @@ def _source(path: Path, axis: str | None) -> Source:
         )
     if suffix == ".dat" and (blocks_of_dat := read_dat(path)):
         return NamedFields(blocks_of_dat, lambda: TableSource(read_table(path, series=True), axis))
-    return TableSource(read_spice(path) if is_spice(path) else read_table(path, series=True), axis)
+    if is_spice(path):
+        analyses = [(title, TableSource(table, axis)) for title, table in read_spice(path)]
+        return analyses[0][1] if len(analyses) == 1 else Analyses(path, analyses)
+    return TableSource(read_table(path, series=True), axis)
+
+
+@dataclass(frozen=True)
+class Analyses:
+    """A file with several tables. A field that more than one has is asked for as in "transient:v(out)"."""
+
+    path: Path
+    parts: Sequence[tuple[str, Source]]
+
+    @property
+    def names(self) -> Sequence[str]:
+        return [f"{title}:{name}" for title, source in self.parts for name in source.names]
+
+    def read(self, field: str | None) -> Result | None:
+        if field is None:
+            return None
+        wanted, _, name = field.rpartition(":")
+        results = [(title, source.read(name)) for title, source in self.parts if loose(wanted) in ("", title)]
+        found = [(title, result) for title, result in results if result is not None]
+        if len(found) > 1:
+            choices = listing(f"{title}:{name}" for title, _ in found)
+            raise InputError(f"{self.path} has {name} in several analyses. Set `field` to one of {choices}.")
+        return found[0][1] if found else None
 
 
 @dataclass(frozen=True)
@@ -128,6 +156,12 @@ class NamedFields:
         return self.fields[self.names[found[0]]] if found else None
 
 
+def _by_row(quantity: Quantity, rows: Array) -> Quantity:
+    """With its values named after the labels of the table's rows, as in T(left), so that runs are matched by those."""
+    columns = Quantity("", quantity.shape[1:]).index_labels(quantity.name or "u")
+    return replace(quantity, labels=tuple(f"{column}({row})" for row in rows for column in columns))
+
+
 class TableSource:
     """A table's rows are steps or nodes. A table of one row, or of names beside values, holds single numbers."""
 
@@ -145,7 +179,8 @@ class TableSource:
         columns = self.columns
         if field is None:
             columns.words()
-            chosen = columns.numeric
+            index = [j for j in columns.run_labels() if columns.table.label(j).startswith(("column ", "Unnamed"))]
+            chosen = columns.without(index).numeric or columns.numeric
         elif any(columns.matching(part.strip(), "field") for part in (field, *field.split(","))):
             chosen = columns.select(field, "field")
         else:
@@ -153,7 +188,10 @@ class TableSource:
         values = columns.numbers(chosen)
         outputs = columns.outputs(chosen, values.shape[:1] if len(values) > 1 else ())
         axes, guessed = self._axes(chosen) if len(values) > 1 else (None, False)
-        if axes is not None:
+        labelling = [column for column in columns.table.text.values() if are_ids(column)]
+        if len(values) > 1 and labelling and (guessed or (axes is None and self.axis is None)):
+            outputs, guessed = outputs.with_quantities(_by_row(q, labelling[0]) for q in outputs), False
+        elif axes is not None:
             outputs = outputs.with_quantities(q.on((axes, *q.axes[1:])) for q in outputs)
         return Result(Layout(outputs, guessed), values.ravel())
 
@@ -172,7 +210,10 @@ class TableSource:
                 # A coordinate that is asked for with the other columns may be an output, as in a trajectory.
                 may_be_output = own in chosen and loose(series.name) in POSITION_AXES
                 return replace(series, unit=series.unit or self._unit(own)), may_be_output
-        keys = [j for j in columns.numeric if table.names and loose(split_unit(table.label(j))[0]) in TIME_AXES][:1]
+        keys = [j for j in columns.numeric if table.names and loose(split_unit(table.label(j))[0]) in TIME_AXES]
+        keys = [j for j in keys if not is_temperature(table.label(j))][:1]
+        if keys and keys[0] not in chosen and not np.isfinite(table.values[:, keys[0]]).all():
+            raise InputError(f"{table.source}: the column {table.label(keys[0])!r} has gaps, so rows cannot be placed.")
         for key in (
             space,
             keys + space,

@@ -327,9 +327,13 @@ def _matched(design: Design, ids: Array, where: str) -> Array:
                 "Give the points a column `run` to match them by number."
             )
         return np.argsort(ids)
-    if len(missing := np.setdiff1d(design.ids, ids)):
-        raise InputError(f"{where} has no result for the runs {listing(missing)}. Remove those rows from the points.")
-    if len(spare := np.setdiff1d(ids, design.ids)):
+    missing, spare = np.setdiff1d(design.ids, ids), np.setdiff1d(ids, design.ids)
+    if len(missing):
+        remedy = f"It has {listing(spare)}, which the points lack. Number both alike." if len(spare) else ""
+        raise InputError(
+            f"{where} has no result for the runs {listing(missing)}. {remedy or 'Remove those rows from the points.'}"
+        )
+    if len(spare):
         warn(f"{where} has results for runs that are not among the points, which are left out: {listing(spare)}.")
     order = np.argsort(ids)
     return order[np.searchsorted(ids[order], design.ids)]

@@ -16,14 +16,18 @@ def is_spice(path: Path) -> bool:
         return path.suffix.lower() == ".raw" and file.read(6) == b"Title:"
 
 
-def read_spice(path: Path) -> Table:
-    """The file's last analysis. A complex variable v gives the columns mag(v), ph(v), real(v) and imag(v)."""
-    content = path.read_bytes()
+def read_spice(path: Path) -> list[tuple[str, Table]]:
+    """Each analysis, under the first word of its title: "transient", "ac", "dc" or "operating"."""
+    return [_analysis(path, part) for part in re.split(rb"(?=Title:[^\n]*\nDate:)", path.read_bytes()) if part]
+
+
+def _analysis(path: Path, content: bytes) -> tuple[str, Table]:
+    """A complex variable v gives the columns mag(v), ph(v), real(v) and imag(v)."""
     with reading(path, "a SPICE raw file"):
-        start = [match.start() for match in re.finditer(rb"Title:[^\n]*\nDate:", content)][-1]
-        head, form, body = re.split(rb"(Binary|Values):\r?\n", content[start:], maxsplit=1)
+        head, form, body = re.split(rb"(Binary|Values):\r?\n", content, maxsplit=1)
         text = head.decode(errors="replace")
         variables = re.findall(r"(?m)^\s+\d+\s+(\S+)\s+(\S+)", text.partition("\nVariables:")[2])
+        title = re.findall(r"Plotname:\s*(\w+)", text)[0].lower()
         count = int(re.findall(r"No\. Points:\s*(\d+)", text)[0])
         parts = 2 if "complex" in re.findall(r"Flags:(.*)", text)[0] else 1
         if form == b"Binary":
@@ -41,4 +45,4 @@ def read_spice(path: Path) -> Table:
             columns[f"ph({name})"] = np.unwrap(np.arctan2(imaginary, real)), "rad"
             columns |= {f"real({name})": (real, unit), f"imag({name})": (imaginary, unit)}
     arrays, units = zip(*columns.values(), strict=True)
-    return Table(str(path), tuple(columns), np.column_stack(arrays), units=units)
+    return title, Table(str(path), tuple(columns), np.column_stack(arrays), units=units)

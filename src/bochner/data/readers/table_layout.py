@@ -22,6 +22,10 @@ _DRESSED = re.compile(r"\([\d.,]+\)|-?[\d.,]+ ?[-%]")
 # A line that starts as a comment does, and goes on as a row of numbers.
 _MARKED_ROW = re.compile(r"\s*#([^,;\t]*)([,;\t][-+\d.,;\teE \"]*)")
 _UNIT = re.compile(r"[\[(].*[\])]|-?")
+# Units that are no likely name of a column, unlike m or K.
+_BARE_UNIT = re.compile(
+    r"[kMGm]?(Pa|Hz|bar|psi)|[mcµuk]m|ft|kg|ms|k[NWJ]|deg[CF]?|°[CF]?|%|(k?g|k?m|mm|[NWJ])/[msKhk]\S*"
+)
 
 
 class TableLayout:
@@ -151,25 +155,31 @@ class TableLayout:
             broken = (k for k in content if len(c := self.cells(k)) == self.width > 2 and not all(map(is_text, c)))
             return next(broken, first)
         k, cells = candidates[-1]
+        below = k
         for earlier, earlier_cells in candidates[-2::-1]:
             words = [cells[j] for j in self.numeric]
             if not all(earlier_cells[j] for j in self.numeric[1:]):
                 break
             if any(number(word) is not None for word in words) and k not in self.remarks:
                 first = k  # a run with a bad cell, right under the header
-            elif len(set(words)) < len(words) or all(map(_UNIT.fullmatch, words)):
+            elif (
+                len(set(words)) < len(words)
+                or all(map(_UNIT.fullmatch, words))
+                or any(map(_BARE_UNIT.fullmatch, words))
+            ):
                 self.units = [cell.strip("[]()").removeprefix("-") for cell in cells]
             else:
                 break
             k, cells = earlier, earlier_cells
-        self.names = list(map(as_written, cells))
-        skipped = (j for j in content if j > k and (re.search(r"\d\.\d", self.lines[j]) or self._is_empty_row(j)))
+        self.names, below = list(map(as_written, cells)), k if self.units is None else below
+        skipped = (j for j in content if j > below and (re.search(r"\d\.\d", self.lines[j]) or self._is_empty_row(j)))
         return min([first, *skipped])
 
     def _is_empty_row(self, k: int) -> bool:
         """Whether it has a label and no numbers."""
         cells = self.cells(k)
-        return bool(self.text) and len(cells) == self.width and all(cells[j].lower() in MISSING for j in self.numeric)
+        has_label = any(cells[j] not in ("", "-") for j in self.text if j < len(cells))
+        return has_label and len(cells) == self.width and all(cells[j].lower() in MISSING for j in self.numeric)
 
 
 def _is_word(cell: str) -> bool:

@@ -1,5 +1,6 @@
 """The sensors' names, and matching data and noise levels to them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from bochner.arrays import Array, real_array
 from bochner.data.runs import is_run_label
 from bochner.errors import InputError, listing, warn
-from bochner.names import find_names, match_names, named_columns, row_names, share_names, split_index
+from bochner.names import find_names, loose, match_names, named_columns, row_names, share_names, split_index, split_unit
 from bochner.spaces.outputs.outputs import Outputs
 
 
@@ -71,7 +72,8 @@ class Sensors:
             labels = [spelled[places[0]] if places else label for label, places in zip(labels, found, strict=True)]
             known = any(found)
         stems = {split_index(name)[0] for name in self.names} & {split_index(label)[0] for label in labels}
-        if not (self.strict or known or share_names(self.names, labels) or (stems and self.outputs is None)):
+        resembles = share_names(self.names, labels) or (stems and self.outputs is None) or self._contradicts(labels)
+        if not (self.strict or known or resembles or self._are_named_outputs):
             return range(len(labels))
         if not all(find_names(self.names, labels)):
             raise InputError(
@@ -84,6 +86,22 @@ class Sensors:
         ]:
             warn(f"{where} has columns that no sensor reads, which are left out: {listing(spare)}.")
         return order
+
+    @property
+    def _are_named_outputs(self) -> bool:
+        """Whether the sensors are all the columns of a table, so that only their names can tell them apart."""
+        outputs = self.outputs
+        return outputs is not None and outputs.size == self.count > 1 and all(q.labels or q.name for q in outputs)
+
+    def _contradicts(self, labels: Sequence[str]) -> bool:
+        """Whether a label mentions a sensor in another place, as `v_measured` does, or its own in another unit."""
+        own = [split_unit(loose(name)) for name in self.names or ()]
+        for position, (label, unit) in enumerate(split_unit(loose(label)) for label in labels):
+            words = {label, *re.split(r"[\W_]+", label)}
+            mentioned = {k: known for k, (name, known) in enumerate(own) if name in words}
+            if mentioned and (position not in mentioned or len({unit, mentioned[position]} - {""}) > 1):
+                return True
+        return False
 
     def _expanded(self, columns: Sequence[tuple[str, Any]], repeat: bool = False) -> list[tuple[str, Any]]:
         """With each entry that is a whole quantity as one column for each of its values."""

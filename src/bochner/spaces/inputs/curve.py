@@ -9,6 +9,7 @@ from scipy import special
 
 from bochner.arrays import Array, real_array, squares
 from bochner.errors import InputError, counted
+from bochner.names import column_names, name_order
 from bochner.records import record
 from bochner.spaces.inputs.continuous import STANDARD_NORMAL, normal_scores
 from bochner.spaces.inputs.variables import Scalar, Variable
@@ -83,6 +84,7 @@ class Curve(Variable):
 
     def encode(self, values: Any, name: str) -> Array:
         curves = curve_rows(values, name)
+        curves = curves[:, name_order(self.labels, column_names(values), name)]
         if curves.shape[1] != self.width:
             raise InputError(f"{name} is a curve of {self.width} values, but has shape {np.shape(values)}.")
         return curves

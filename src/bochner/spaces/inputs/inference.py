@@ -9,7 +9,7 @@ from scipy import linalg, special
 
 from bochner.arrays import Array
 from bochner.errors import InputError, listing, warn
-from bochner.names import find_names, loose, named_columns, share_names, split_index, with_stem
+from bochner.names import column_names, find_names, loose, named_columns, share_names, split_index, with_stem
 from bochner.spaces import designs
 from bochner.spaces.inputs.continuous import uniform
 from bochner.spaces.inputs.curve import Curve, curve_rows
@@ -54,7 +54,8 @@ def inputs_for(params: Any, declared: InputsLike | None) -> tuple[Inputs, Array]
         warn(f"params has columns that are not among the inputs, and are ignored: {listing(ignored)}.")
     marginals = []
     for (name, variable), values in zip(inputs.items(), inputs.select(columns, "params")[0], strict=True):
-        own_labels = None if variable.width or share_names([name], labels) else tuple(with_stem(name, labels))
+        split_up = not variable.width and not share_names([name], labels)
+        own_labels = tuple(with_stem(name, labels)) if split_up else column_names(values)
         marginals.append(variable if variable.width else _estimated_curve(values, name, own_labels))
     inputs = replace(inputs, marginals=marginals)
     return inputs, inputs.table(params, "params")

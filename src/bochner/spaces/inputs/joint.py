@@ -63,7 +63,10 @@ class Inputs:
         if isinstance(laws, Mapping):
             laws, names = list(laws.values()), list(laws)
         if isinstance(laws, str) or not isinstance(laws, Sequence | np.ndarray) or not len(laws):
-            raise InputError("inputs must be a list, or a dict by name, with one (low, high) or distribution an input.")
+            raise InputError(
+                "inputs must be a list, or a dict by name, with one (low, high) or distribution an input. "
+                "For a file, pass bochner.read_inputs(path)."
+            )
         names = _default_names(len(laws)) if names is None else tuple(map(str, names))
         if len(names) != len(laws):
             raise InputError(f"There are {len(laws)} inputs, but {len(names)} names.")
