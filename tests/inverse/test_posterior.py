@@ -239,7 +239,7 @@ def test_the_command(command, sensed):
     problem, s, sensors = sensed
     s.save("model.npz")
     data = problem.sample(2, 3)[1] @ sensors.T
-    Path("where.csv").write_text("name;Y;X\na;0,3;0,25\nb;0,5;0,7\nc;0,8;0,5\n")
+    Path("where.csv").write_text("name;Y;X\n<b>;0,3;0,25\n=b;0,5;0,7\nc;0,8;0,5\n")
     Path("data.csv").write_text("run,<b>,=b,c\n1,{},{},{}\n2,{},,{}\n".format(*data[0], *data[1, ::2]))
     words = "invert", "model.npz", "data.csv", "--noise", "0.3"
     code, _, error = command(
