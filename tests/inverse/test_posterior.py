@@ -251,7 +251,8 @@ def test_the_command(command, sensed):
         bochner.invert(s, observe=sensors, noise=0.3).expect(data),
         np.loadtxt("out.csv", delimiter=",", skiprows=1),
     )
-    np.testing.assert_allclose(table[:, 2::3], expected.mean, atol=2e-3)
+    np.testing.assert_allclose(table[:, 2:-1:3], expected.mean, atol=2e-3)
+    assert table[:, -1].tolist() == [1, 2]
     assert Path("out.csv").read_text().startswith("reliable,log_evidence,y1,y1_std,y1_error,y2")
     assert "1 sensor is missing" in (page := Path("page.html").read_text()) and "90% intervals" in page
 

@@ -72,8 +72,8 @@ def write_estimates(
     labels: Sequence[str] | None,
     path: PathLike | None,
 ) -> None:
-    """A row for each data set: its label, its `figures`, and for each name its `parts`, whose keys end the columns'
-    names. An .npy file holds a record array with the same names."""
+    """A row for each data set: its `figures`, its label last, and for each name its `parts`, whose keys end the
+    columns' names. An .npy file holds a record array with the same names."""
     columns = {name: column + 0 for name, column in figures.items()}
     columns |= {name + ending: part[:, k] for k, name in enumerate(names) for ending, part in parts.items()}
     if path is not None and Path(path).suffix.lower() == ".npy":
@@ -81,7 +81,7 @@ def write_estimates(
     if path is not None and Path(path).suffix.lower() != ".csv":
         raise InputError(f"Cannot write {path}: the name must end in .csv or .npy.")
     if labels is not None:
-        columns = {"label": np.array([inert(label) for label in labels], dtype=object)} | columns
+        columns["label"] = np.array([inert(label) for label in labels], dtype=object)
     count = len(next(iter(columns.values())))
     chunks = (
         zip(*(c[rows].tolist() for c in columns.values()), strict=True) for rows in blocks(count, len(columns), 100_000)

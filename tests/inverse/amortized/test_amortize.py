@@ -48,7 +48,7 @@ def test_the_default_map_covers_where_data_fall_and_survives_saving(tmp_path, rn
 def test_many_sensors_sharp_data_and_a_field(rng, monkeypatch):
     """K = 169, with a posterior far too narrow for the prior's points."""
     monkeypatch.setattr("bochner.inverse.amortized.building.MOST_TEMPERED", 2)
-    monkeypatch.setattr("bochner.inverse.trained.COLLAPSED", (2**16, 2**9))
+    monkeypatch.setattr("bochner.inverse.amortized.trained.COLLAPSED", (2**16, 2**9))
     shapes, nodes = rng.normal(size=(6, 169)), rng.normal(size=(6, 80))
     post = bochner.invert(lambda y: y @ shapes, [stats.norm()] * 6, noise=0.3, qoi=lambda y, _: y @ nodes, points=2**14)
     covariance = np.linalg.inv(np.eye(6) + shapes @ shapes.T / 0.09)
