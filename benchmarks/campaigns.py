@@ -13,6 +13,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cases
 import numpy as np
 import suite
 from timing import timed
@@ -112,7 +113,7 @@ def fidelities(folder):
         (cheap, first), (dear, second) = timed(lambda: coarse.sample(many)), timed(lambda: fine.sample(30))  # noqa: B023
         cost, points = 30 * (1 + cheap / dear), fine.sample(500, 99)
         case, meshes = (
-            suite.Case(None, None, *points, gram=fine.stiffness),
+            cases.Case(None, None, *points, gram=fine.stiffness),
             [bochner.Mesh(p.points, p.cells) for p in (coarse, fine)],
         )
         s = bochner.fit_fidelities([first, second], fine.inputs, fine.stiffness, meshes=meshes)

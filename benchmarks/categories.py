@@ -8,9 +8,9 @@ The peer is the best by test error of its settings: with and without input warps
 import sys
 import warnings
 
+import cases
 import numpy as np
 import peers
-import suite
 from scipy import linalg, special, stats
 from timing import timed
 
@@ -81,13 +81,13 @@ PROBLEMS = {
 def ratio(name, seed):
     simulate, laws, count = PROBLEMS[name]
     inputs = bochner.Inputs(laws)
-    params, test = inputs.sample(count, seed), inputs.sample(suite.TEST_RUNS, 12345)
+    params, test = inputs.sample(count, seed), inputs.sample(cases.TEST_RUNS, 12345)
     values, truth = (np.array([simulate(*point) for point in points]) for points in (params, test))
 
     def one_hot(points):
         return np.column_stack([points[:, :1] == np.array(laws[0], dtype=object), points[:, 1:]]).astype(float)
 
-    case = suite.Case(one_hot(params), values, one_hot(test), truth)
+    case = cases.Case(one_hot(params), values, one_hot(test), truth)
     seconds, s = timed(lambda: bochner.fit(params, values, inputs, seed=seed))
     return case.error(s.predict(test)), s.error, peers.best(case, "GPyTorch")[1], seconds
 

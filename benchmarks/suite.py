@@ -3,50 +3,17 @@
 The library's constants were chosen on STANDARD and TUNING. UNSEEN is only ever measured.
 """
 
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+import moving
 import numpy as np
+from cases import Case, generated
 from scipy import integrate, stats
 
 from bochner import problems
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-TEST_RUNS = 2000
-
-
-@dataclass
-class Case:
-    params: np.ndarray
-    values: np.ndarray
-    test_params: np.ndarray
-    test_values: np.ndarray
-    inputs: object = None
-    gram: object = None
-    observed: np.ndarray | None = None  # the test values with noise, where the runs have it
-
-    def squared_norms(self, fields):
-        return np.einsum("ij,ij->i", fields, fields if self.gram is None else (self.gram @ fields.T).T)
-
-    def error(self, predicted, noisy=False):
-        """Accuracy is judged against clean values. An estimate from held-out runs is judged against noisy ones."""
-        truth = self.observed if noisy and self.observed is not None else self.test_values
-        missed = predicted.reshape(truth.shape) - truth
-        return float(np.sqrt(self.squared_norms(missed).sum() / self.squared_norms(self.test_values).sum()))
-
-
-def generated(simulator, inputs, runs, seed, gram=None, noise=0.0):
-    """Noise is a share of the fields' root mean square."""
-    laws = [stats.uniform(law[0], law[1] - law[0]) if isinstance(law, tuple) else law for law in inputs]
-
-    def draw(count, rng):
-        params = np.column_stack([law.ppf(u) for law, u in zip(laws, rng.random((count, len(laws))).T, strict=True)])
-        values = simulator(params).reshape(count, -1)
-        return params, values, values + noise * np.sqrt(np.mean(values**2)) * rng.standard_normal(values.shape)
-
-    train, test = draw(runs, np.random.default_rng(seed)), draw(TEST_RUNS, np.random.default_rng(12345))
-    return Case(train[0], train[2], test[0], test[1], inputs, gram, test[2])
 
 
 def diffusion(make, runs, seed, norm="stiffness", noise=0.0):
@@ -199,10 +166,10 @@ def epidemic(seed):
 
 def flame(seed):
     """A moving front in two dimensions: the edge of a growing ellipse."""
-    x, y = np.reshape(np.meshgrid(*[np.linspace(-1, 1, 40)] * 2), (2, -1))
+    x, y = np.meshgrid(*[np.linspace(-1, 1, 40)] * 2)
 
     def simulate(p):
-        radius, stretch, shift = p.T[..., None]
+        radius, stretch, shift = p.T[..., None, None]
         return np.tanh((np.hypot((x - shift) / stretch, y * stretch) - radius) / 0.08)
 
     return generated(simulate, [(0.3, 0.6), (0.8, 1.25), (-0.15, 0.15)], 120, seed)
@@ -257,8 +224,11 @@ UNSEEN = {
     make.__name__: make
     for make in (inclusion, gaussian_medium, string, epidemic, flame, noisy_spectrum, piston, scarce_beam)
 }
+MOVING = {make.__name__: make for make in (moving.tube, moving.pulses)}
+MOVING_UNSEEN = {make.__name__: make for make in (moving.plume, moving.flood, moving.echoes)}
+SHAPES = {make.__name__: make for make in (moving.pin, moving.hole)}
 
 
 @cache
 def case(name, seed=0):
-    return (STANDARD | OUTSIDE | TUNING | UNSEEN)[name](seed)
+    return (STANDARD | OUTSIDE | TUNING | UNSEEN | MOVING | MOVING_UNSEEN | SHAPES)[name](seed)

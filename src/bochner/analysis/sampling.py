@@ -1,14 +1,16 @@
 """A surrogate's coordinates at quasi-random points, and its polynomial coefficients where it has them."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from bochner import progress
 from bochner.arrays import Array
 from bochner.errors import InputError, listing
-from bochner.maps.base import Map
+from bochner.maps.base import EVALUATED, Map, in_blocks
 from bochner.maps.elementary import Affine, Chain, Sum, chain
 from bochner.maps.polynomials import Polynomials
 from bochner.model.model import Model
@@ -56,11 +58,18 @@ class Sampler:
     @cached_property
     def draws(self) -> Array:
         """(REPLICATES, n, r) coordinates with the inputs' law."""
+        return self.at_draws(self.model.map)
+
+    def at_draws(self, fitted: Map) -> Array:
+        """(REPLICATES, n, …) values of a map at the points of `draws`."""
+        with threadpool_limits(1):
+            return np.stack(progress.side_by_side([partial(in_blocks, fitted, own, EVALUATED) for own in self.points]))
+
+    @cached_property
+    def points(self) -> list[Array]:
         model = self.model
         count = min(self.affordable(2, 2**10), 2 ** int(np.log2(MOST_HELD / max(model.rank, model.inputs.width))))
-        return np.stack(
-            [model.coordinates(model.inputs.from_unit(self.levels(count, k)[:, 0])) for k in range(REPLICATES)]
-        )
+        return [model.inputs.from_unit(self.levels(count, k)[:, 0]) for k in range(REPLICATES)]
 
     @cached_property
     def expansion(self) -> Expansion | None:
@@ -81,6 +90,10 @@ class OfRuns(Sampler):
     @cached_property
     def draws(self) -> Array:
         return np.tile(np.hstack([part.targets for part in self.model.parts]), (REPLICATES, 1, 1))
+
+    @cached_property
+    def points(self) -> list[Array]:
+        return [self.model.sample.points] * REPLICATES
 
     @cached_property
     def expansion(self) -> None:

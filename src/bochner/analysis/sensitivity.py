@@ -7,7 +7,7 @@ them exactly. Otherwise they are Saltelli's and Jansen's estimates on scrambled 
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations
 from typing import cast
@@ -22,7 +22,9 @@ from bochner.arrays import Array
 from bochner.errors import InputError
 from bochner.model.model import FittedQuantity
 from bochner.spaces.inputs.joint import Inputs
+from bochner.spaces.outputs.gram import euclidean_factor
 from bochner.spaces.outputs.outputs import Outputs
+from bochner.spaces.outputs.reduction import Basis
 
 # A node whose deviation is below this share of its mean is constant up to round-off.
 CONSTANT = 1e-12
@@ -97,7 +99,7 @@ def variances(sampler: Sampler, sets: Array) -> list[Variances]:
     most = int(np.sqrt(MOST_KEPT / REPLICATES / count / max(1, sum(part.rank > 1 for part in model.parts))))
     found = [
         Variances(part, model.sample.count, np.empty((replicates, count)), np.empty((replicates, count, size, size)))
-        for part in model.parts
+        for part in map(_in_every_shape, model.parts)
         for size in [min(part.rank, max(most, 1))]
     ]
 
@@ -133,6 +135,14 @@ def variances(sampler: Sampler, sets: Array) -> list[Variances]:
         with progress.showing("Sobol indices"), threadpool_limits(1):
             progress.side_by_side([partial(sampled, k) for k in range(REPLICATES)])
     return found
+
+
+def _in_every_shape(part: FittedQuantity) -> FittedQuantity:
+    """Held constant wherever some shapes are absent. Among those that are present the inputs are not independent."""
+    if part.geometry.domain is None:
+        return part
+    vectors = part.basis.vectors * (part.geometry.domain.presence == 1)
+    return replace(part, basis=Basis(part.basis.offset, vectors, euclidean_factor(vectors @ vectors.T) / part.scale))
 
 
 def _check_separable(inputs: Inputs, sets: Array) -> None:

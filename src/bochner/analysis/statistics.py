@@ -15,12 +15,15 @@ from scipy import special
 from bochner.analysis.sampling import REPLICATES, STUDENT, Sampler
 from bochner.arrays import Array, blocks, real_array
 from bochner.errors import InputError
+from bochner.model.geometry import Domain
 from bochner.model.model import FittedQuantity
 from bochner.spaces.inputs.curve import Curve
 from bochner.spaces.outputs.reduction import Basis
 
 # Quantiles and probabilities form this many values at most, a block at a time, unless that leaves too few draws.
 MOST_VALUES, FEWEST_DRAWS = 4e8, 2**10
+# A place that a smaller share of the shapes contain has no statistics.
+RAREST = 0.02
 
 
 def quadratic_fields(forms: Array, basis: Basis) -> Array:
@@ -40,7 +43,7 @@ def sampling_bar(replicates: Array) -> Array:
     return STUDENT * replicates.std(axis=0, ddof=1) / np.sqrt(len(replicates))
 
 
-def variance_bar(variance: Array, missed: Any, runs: int) -> Array:
+def variance_bar(variance: Array, missed: Any, runs: Any) -> Array:
     """How far a part of the variance can move when the model errs by `missed` (δ) in root mean square.
 
     The error can hold up to δ² of that part itself. Its overlap with the model is that of a regression residual
@@ -96,21 +99,53 @@ class Statistics:
         centred = draws - draws.mean(axis=(0, 1))
         return draws.mean(axis=1), centred.swapaxes(1, 2) @ centred / draws.shape[1]
 
+    @property
+    def domain(self) -> Domain | None:
+        """Where there is one, each statistic is over the shapes that contain the place."""
+        return self.part.geometry.domain
+
+    @property
+    def _runs_there(self) -> Any:
+        return self.runs if self.domain is None else np.maximum(self.runs * self.domain.presence, 1)
+
+    @cached_property
+    def _pointwise_moments(self) -> Array:
+        """(2, REPLICATES, K): each replicate's mean and variance."""
+
+        def moments(values: Array, _: slice) -> Array:
+            mean = np.nanmean(values, axis=2)
+            variance = np.nanmean((values - mean.mean(axis=1)[:, None, None]) ** 2, axis=2)
+            return np.hstack([mean, variance]).T
+
+        return self._over_nodes(2 * REPLICATES, moments).reshape(2, REPLICATES, -1)
+
+    @cached_property
+    def _depths(self) -> Array:
+        assert self.domain is not None
+        return self.sampler.at_draws(self.domain.map)
+
     def mean(self) -> Array:
+        if self.domain is not None:
+            return self._pointwise_moments[0].mean(axis=0)
         return self.basis.fields(self._moments[0].mean(axis=0))
 
     def mean_bar(self) -> Array:
-        bar = sampling_bar(self._moments[0] @ self.basis.vectors) + 3 * self.node_error / np.sqrt(self.runs)
+        replicates = self._moments[0] @ self.basis.vectors if self.domain is None else self._pointwise_moments[0]
+        bar = sampling_bar(replicates) + 3 * self.node_error / np.sqrt(self._runs_there)
         return bar + self._law_error * np.sqrt(self.variance()) if self._law_error else bar
 
     def variance(self) -> Array:
+        if self.domain is not None:
+            return self._pointwise_moments[1].mean(axis=0)
         return np.maximum(quadratic_fields(self._moments[1].mean(axis=0), self.basis), 0)
 
     def variance_bar(self) -> Array:
-        replicates = quadratic_fields(self._moments[1], self.basis)
+        replicates = (
+            quadratic_fields(self._moments[1], self.basis) if self.domain is None else self._pointwise_moments[1]
+        )
         variance = replicates.mean(axis=0)
         estimation = self._law_error * np.sqrt(2) * variance
-        return sampling_bar(replicates) + variance_bar(variance, self.node_error, self.runs) + estimation
+        return sampling_bar(replicates) + variance_bar(variance, self.node_error, self._runs_there) + estimation
 
     def quantile(self, levels: Array) -> Array:
         return self._over_nodes(levels.size, lambda values, _: _quantiles(values.reshape(len(values), -1), levels).T)
@@ -124,7 +159,7 @@ class Statistics:
             return bar
 
         # A quantile moves by the mean error of the runs near it, and few runs lie in a tail.
-        near = self.runs * np.minimum(levels, 1 - levels).reshape(-1, 1)
+        near = self._runs_there * np.minimum(levels, 1 - levels).reshape(-1, 1)
         return self._over_nodes(levels.size, spread) + self.node_error * (0.5 + 3 / np.sqrt(1 + near))
 
     def exceedance(self, threshold: Array) -> Array:
@@ -142,7 +177,7 @@ class Statistics:
         return self._over_nodes(1, spread)[0]
 
     def _over_nodes(self, rows: int, statistic: Callable[[Array, slice], Array]) -> Array:
-        """`statistic` of the draws (nodes, REPLICATES, n) in each block of nodes."""
+        """`statistic` of the draws (nodes, REPLICATES, n) in each block of nodes. Absent values are NaN."""
         outputs, in_all = len(self.basis.offset), self.sampler.model.outputs.size
         count = max(FEWEST_DRAWS, 2 ** int(np.log2(max(MOST_VALUES / REPLICATES / in_all, 1))))
         draws = self.draws[:, :count]
@@ -151,20 +186,32 @@ class Statistics:
         for nodes in blocks(outputs, len(draws), 1_000_000):
             values = self.basis.vectors[:, nodes].T @ draws.T
             values += self.basis.offset[nodes, None]
-            result[:, nodes] = statistic(values.reshape(len(values), REPLICATES, -1), nodes)
+            values, rare = values.reshape(len(values), REPLICATES, -1), np.zeros(len(values), bool)
+            if self.domain is not None:
+                depth, columns = self.domain.basis, self.domain.columns[nodes]
+                absent = np.moveaxis(self._depths[:, :count] @ depth.vectors[:, columns] < -depth.offset[columns], 2, 0)
+                rare = np.any(absent.all(axis=2), axis=1) | (self.domain.presence[nodes] < RAREST)
+                values[absent & ~rare[:, None, None]] = np.nan
+            result[:, nodes] = np.where(rare, np.nan, statistic(values, nodes))
         return result
 
 
 def _quantiles(values: Array, levels: Array) -> Array:
     """Along the last axis, with each draw at the middle of its share. A full sort beats selection in NumPy."""
     values.sort(axis=-1)
-    place = np.clip(levels.ravel() * values.shape[-1] - 0.5, 0, values.shape[-1] - 1)
-    below, above = values[..., np.floor(place).astype(int)], values[..., np.ceil(place).astype(int)]
+    counts = _present(values)[..., None]
+    place = np.clip(levels.ravel() * counts - 0.5, 0, counts - 1)
+    below, above = (np.take_along_axis(values, index.astype(int), -1) for index in (np.floor(place), np.ceil(place)))
     return below + (above - below) * (place % 1)
 
 
 def _above(values: Array, threshold: Array) -> Array:
-    return np.count_nonzero(values > threshold[:, None, None], axis=2).T / values.shape[2]
+    return np.count_nonzero(values > threshold[:, None, None], axis=2).T / _present(values).T
+
+
+def _present(values: Array) -> Array:
+    """How many are not NaN along the last axis."""
+    return np.asarray(np.count_nonzero(values == values, axis=-1))
 
 
 def checked_levels(levels: Any) -> Array:

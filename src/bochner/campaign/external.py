@@ -138,7 +138,7 @@ def add_results(
 
 def _same(first: Result, second: Result) -> bool:
     with suppress(InputError):
-        rows = stacked([first, second], ["", ""])[1]
+        rows = stacked([first, second], ["", ""]).rows
         return np.array_equal(rows[0], rows[1])
     return False
 

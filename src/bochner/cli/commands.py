@@ -24,7 +24,7 @@ from bochner.cli.common import (
 from bochner.data.readers.observations import read_gram, read_observations
 from bochner.data.readers.runs import read_points
 from bochner.errors import InputError
-from bochner.methods.registry import METHODS
+from bochner.methods.registry import NAMES
 from bochner.surrogate import writing
 
 # Statistics of up to this many outputs are printed.
@@ -61,7 +61,7 @@ def fit(
     coarse: Annotated[
         list[str] | None, Option(metavar="RUNS", help="Runs of a cheaper simulator. Repeat it, the coarsest first.")
     ] = None,
-    method: Annotated[str, Option(help=f"The kind of model: auto, {', '.join(METHODS)}.")] = "auto",
+    method: Annotated[str, Option(help=f"The kind of model: {', '.join(NAMES)}.")] = "auto",
     effort: Effort = "normal",
     seed: Seed = 0,
     drop_failed: Annotated[bool, Option("--drop-failed", help="Leave out runs with NaN or infinite values.")] = False,
@@ -129,7 +129,9 @@ def predict(
     output: Annotated[
         Path | None, Option("--output", "-o", help="A .csv, .npy, .npz, .vtu or .pvd file, in place of printing.")
     ] = None,
-    mesh: MeshFile = None,
+    mesh: Annotated[
+        str | None, Option(metavar="FILE", help="Predict on this mesh. If the model has none, it is the outputs' own.")
+    ] = None,
     field: Field = None,
 ) -> None:
     """Predict the field at new points, and print it as CSV. A map from `invert --amortize` takes data.
@@ -138,13 +140,16 @@ def predict(
     Example:
       bochner predict model.npz points.csv -o fields.vtu
     """
-    s = _loaded(model, mesh, field, output, points, maps=True)
+    s = _loaded(model, None, field, output, points, mesh, maps=True)
     if isinstance(s, bochner.DataMap):
         data = read_observations(points, sensors=s.sensors)
         parts = {"": s.predict(data.rows), "_std": s.std(data.rows)}
         writing.write_estimates({"inside": s.inside(data.rows)}, s.names, parts, data.labels, output)
     else:
-        writing.write_predictions(s.model, read_points(points, s.inputs, s.outputs), output or sys.stdout)
+        fitted, elsewhere = s.model, bochner.read_mesh(mesh) if mesh else None
+        if elsewhere is not None and (s.mesh is None or (s.mesh.extent == 1 and elsewhere.extent > 1)):
+            fitted, elsewhere = fitted.on(elsewhere), None
+        writing.write_predictions(fitted, read_points(points, s.inputs, s.outputs), output or sys.stdout, elsewhere)
 
 
 def stats(
@@ -174,7 +179,7 @@ def stats(
     figures: dict[str, Any] = {}
     lines = []
     if few:
-        shown = [name for name in fields if not name.startswith(("first_", "total_"))]
+        shown = [name for name in fields if not name.startswith(("first_", "total_", "presence"))]
         figures["outputs"] = {label: {n: fields[n][k] for n in shown} for k, label in enumerate(s.outputs.labels())}
         for label, row in figures["outputs"].items():
             lines += [label, *(f"  {n:14}{row[n]:.6g} ± {row[n + '_error']:.2g}" for n in shown[::2]), ""]
@@ -226,7 +231,7 @@ def report(
 
 
 def _loaded(
-    model: Path, mesh: str | None, field: str | None, output: Path | None, *sources: str, maps: bool = False
+    model: Path, mesh: str | None, field: str | None, output: Path | None, *sources: str | None, maps: bool = False
 ) -> Any:
     if output:
         check_destination(output, model, mesh, *sources)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from operator import itemgetter
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from bochner.arrays import Array
+from bochner.data.own_meshes import OwnMesh, corresponds, strangers, typical
 from bochner.data.resampling import SAME_PLACE, common_grid, refined, resampled, stopped_early
 from bochner.data.results import NODE_NUMBERS, Layout, Result
 from bochner.errors import InputError, counted, listing
@@ -24,6 +25,8 @@ from bochner.spaces.outputs.quantity import Quantity
 Step: TypeAlias = Callable[[Array], Array]
 # A common grid takes up small features of single runs while the quantity holds fewer numbers than this in all.
 AFFORDABLE = 2e7
+# Up to this share of the runs may have another mesh than all the rest, without the study being one of shapes.
+STRAY = 0.1
 
 
 @dataclass
@@ -42,6 +45,7 @@ class Alignment:
     notes: list[str] = field(default_factory=list)
     _steps: dict[tuple[Hashable, str], list[tuple[int, Step]]] = field(default_factory=lambda: defaultdict(list))
 
+    _changing: dict[str, tuple[int, bool]] = field(default_factory=dict)  # a mesh's axis, and whether nodes only move
     _refined: dict[tuple[bytes, ...], Array] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -55,6 +59,7 @@ class Alignment:
         # Runs that are odd in one quantity must have no say in the grid of another, so the plan is made twice.
         for _ in range(2):
             self._steps.clear()
+            self._changing.clear()
             self.notes.clear()
             odd_before, quantities = len(self.odd), [self._common(quantity) for quantity in usual]
             if len(self.odd) == odd_before:
@@ -70,15 +75,33 @@ class Alignment:
         """The flat values of a result with this layout, as a flat row of `outputs`."""
         if len(self.layouts) == 1:
             return values
-        own, parts = self.layouts[key].outputs, []
-        for quantity in self._named:
-            position = _position(own, quantity.name)
-            part = values[own.columns[position]].reshape(own.quantities[position].layout)
-            for axis, step in self._steps[key, quantity.name]:
-                front = np.moveaxis(part, axis, 0)
-                part = np.moveaxis(step(front.reshape(len(front), -1)).reshape(-1, *front.shape[1:]), 0, axis)
-            parts.append(part.ravel())
-        return self._named.join(parts)
+        remeshed = {name for name, (_, moving) in self._changing.items() if not moving}
+        return self._named.join(
+            [np.zeros(q.size) if q.name in remeshed else self._part(key, values, q.name).ravel() for q in self._named]
+        )
+
+    def own_meshes(self, key: Hashable, values: Array) -> dict[str, OwnMesh]:
+        """Of the quantities whose meshes change. One that is meshed anew has only zeros in `row`."""
+        own, found = self.layouts[key].outputs, {}
+        for name, (axis, moving) in self._changing.items():
+            mesh, usual = (
+                own.quantities[_position(own, name)].axes[axis],
+                self._named.quantities[_position(self._named, name)].axes[axis],
+            )
+            assert mesh is not None and usual is not None
+            if mesh.points.shape[1] != usual.points.shape[1]:
+                mesh = replace(mesh, points=usual.checked_positions(mesh.points))
+            found[name] = OwnMesh(mesh, None if moving else self._part(key, values, name))
+        return found
+
+    def _part(self, key: Hashable, values: Array, name: str) -> Array:
+        own = self.layouts[key].outputs
+        position = _position(own, name)
+        part = values[own.columns[position]].reshape(own.quantities[position].layout)
+        for axis, step in self._steps[key, name]:
+            front = np.moveaxis(part, axis, 0)
+            part = np.moveaxis(step(front.reshape(len(front), -1)).reshape(-1, *front.shape[1:]), 0, axis)
+        return part
 
     @property
     def _kept(self) -> list[Hashable]:
@@ -144,6 +167,11 @@ class Alignment:
             return False
         first = next(iter(placed.values()))
         if first.extent > 1:
+            if 2 * len({mesh.count() for mesh in placed.values()}) > 2 + len(placed) / 2 > 4:
+                raise InputError(
+                    "The results each have their own points. Choose the columns that are no coordinates, with "
+                    "`field` (--field)."
+                )
             return all(_matching(mesh, first) is not None for mesh in placed.values())
         lengths = Counter[int]()
         for key, mesh in placed.items():
@@ -162,27 +190,40 @@ class Alignment:
     def _common_axis(
         self, meshes: Mapping[Hashable, Mesh], sizes: Mapping[Hashable, int], name: str, axis: int
     ) -> Mesh:
-        votes = Counter[bytes]()
+        self._keep_usual(
+            {key: _kind(meshes[key] if key in meshes else next(iter(meshes.values()))) for key in self._kept}
+        )
+        meshes, votes = {key: mesh for key, mesh in meshes.items() if key not in self.odd}, Counter[bytes]()
         for key, mesh in meshes.items():
             votes[_signature(mesh)] += self.counts[key]
         usual = max(meshes.values(), key=lambda mesh: votes[_signature(mesh)])
-        for key in sizes.keys() - meshes.keys():  # stored before grids were kept
+        for key in sizes.keys() - meshes.keys() - self.odd.keys():  # stored before grids were kept
             if sizes[key] != usual.count() or len(votes) > 1:
                 self.odd[key] = "it was stored without its grid, and the other runs' grids differ"
         orders = {key: _matching(mesh, usual) for key, mesh in meshes.items()}
         unmatched = [key for key, order in orders.items() if order is None]
         if unmatched and usual.extent == 1 and loose(usual.name) not in NODE_NUMBERS:
             return self._resampled_axis(meshes, usual, name, axis)
+        if unmatched and usual.extent > 1:
+            moving = all(corresponds(mesh, usual) for mesh in meshes.values())
+            if moving or sum(self.counts[key] for key in unmatched) > STRAY * votes.total():
+                return self._changing_axis(meshes, moving, name, axis)
         for key, order in orders.items():
-            if order is not None:
-                self._steps[key, name].append((axis, itemgetter(order)))
-            elif usual.extent > 1 and usual.cells is not None and np.array_equal(meshes[key].cells, usual.cells):
-                self.notes.append(
-                    "The nodes move from run to run. Values are compared by node, on the first run's mesh."
-                )
-            else:
+            step = _interpolating(meshes[key], usual) if order is None else itemgetter(order)
+            if step is None:
                 self.odd[key] = f"its mesh, {meshes[key]!r}, has other points than the {usual!r} of the other runs"
+                continue
+            self._steps[key, name].append((axis, step))
+            if order is None:
+                self.notes.append(
+                    "A few runs have another mesh of the same region, and are interpolated to the usual one."
+                )
         return usual
+
+    def _changing_axis(self, meshes: Mapping[Hashable, Mesh], moving: bool, name: str, axis: int) -> Mesh:
+        self.odd |= strangers(meshes, self.counts, moving)
+        self._changing[name] = axis, moving
+        return typical([mesh for key, mesh in meshes.items() if key not in self.odd] or list(meshes.values()), moving)
 
     def _series(self, key: Hashable, grid: Array) -> Iterator[tuple[Array, Array]]:
         """The grid and the (len(grid), rest) values of each quantity on it, for each run with this layout."""
@@ -239,6 +280,20 @@ def _on_grid(values: Array, grid: Array, target: Array) -> Array:
     return np.where((values == grid[:, None]).all(axis=0), target[:, None], resampled(values, grid, target))
 
 
+def _kind(mesh: Mesh) -> str:
+    """A flat mesh and a curved surface are of one kind, since a plate may bend."""
+    dimension = mesh.extent if mesh.cells is None else mesh.cells.shape[1] - 1
+    return f"values on the {mesh.association or 'point'}s of a mesh of {counted(max(dimension, 1), 'dimension')}"
+
+
+def _interpolating(mesh: Mesh, usual: Mesh) -> Step | None:
+    """None unless the two cover the same region."""
+    if usual.extent < 2 or mesh.cells is None or usual.cells is None or mesh.points.shape[1] != usual.points.shape[1]:
+        return None
+    matrix, outside = mesh.transfer(usual.positions)
+    return None if outside.any() or usual.transfer(mesh.positions)[1].any() else matrix.__matmul__
+
+
 def _is_even(meshes: Iterable[Mesh]) -> bool:
     return all(np.ptp(steps := np.diff(mesh.coordinate)) <= 0.05 * np.abs(steps).mean() for mesh in meshes)
 
@@ -284,11 +339,18 @@ def _matching(mesh: Mesh, usual: Mesh) -> Array | slice | None:
     return order if distances.max() <= tolerance and len(np.unique(order)) == len(order) else None
 
 
-def stacked(results: Sequence[Result], names: Sequence[object]) -> tuple[Outputs, Array, list[str]]:
-    """The results as flat rows, and notes on what was done to them. One that does not fit is refused by name."""
+class Stacked(NamedTuple):
+    outputs: Outputs
+    rows: Array
+    notes: tuple[str, ...]  # on what was done to the results
+    own_meshes: tuple[dict[str, OwnMesh], ...]
+
+
+def stacked(results: Sequence[Result], names: Sequence[object]) -> Stacked:
+    """The results as flat rows. One that does not fit is refused by name."""
     keys, layouts = [], dict[Hashable, Layout]()
     for result in results:
-        keys.append(hashlib.sha256(result.layout.content).digest())
+        keys.append(result.layout.digest)
         layouts.setdefault(keys[-1], result.layout)
     by_layout = defaultdict[Hashable, list[Array]](list)
     for key, result in zip(keys, results, strict=True):
@@ -300,4 +362,5 @@ def stacked(results: Sequence[Result], names: Sequence[object]) -> tuple[Outputs
     rows = np.empty((len(results), alignment.outputs.size))
     for row, key, result in zip(rows, keys, results, strict=True):
         row[:] = alignment.row(key, result.values)
-    return alignment.outputs, rows, alignment.notes
+    own = tuple(alignment.own_meshes(key, result.values) for key, result in zip(keys, results, strict=True))
+    return Stacked(alignment.outputs, rows, tuple(alignment.notes), own)

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from bochner.arrays import Array
-from bochner.data.alignment import Alignment, stacked
+from bochner.data.alignment import Alignment, Stacked, stacked
 from bochner.data.results import Layout, as_result
 from bochner.data.runs import RunTable, has_rows
 from bochner.errors import InputError, listing
@@ -38,8 +38,7 @@ def on_own_meshes(params: Any, values: Any, meshes: Sequence[Any]) -> RunTable:
             results.append(replace(result, layout=Layout(result.outputs.on(mesh))))
         except InputError as error:
             raise InputError(f"Run {row}: {error}") from None
-    outputs, rows, notes = stacked(results, [f"Run {row}" for row in range(len(results))])
-    return RunTable.of(params, outputs.split(rows), outputs, notes=tuple(notes))
+    return RunTable.of_results(params, stacked(results, [f"Run {row}" for row in range(len(results))]))
 
 
 def concatenated(tables: Sequence[RunTable], inputs: Inputs | None) -> RunTable:
@@ -53,14 +52,12 @@ def concatenated(tables: Sequence[RunTable], inputs: Inputs | None) -> RunTable:
     params = [_named_as(labels, table.params, k) for k, table in enumerate(tables, 1)]
     together = with_names(np.vstack(params), labels)
     inputs = inputs or _inputs_of_all(tables, together)
-    flat: dict[Hashable, Array] = {k: table.outputs.flatten(table.values) for k, table in enumerate(tables)}
-    layouts = {k: Layout(table.outputs) for k, table in enumerate(tables)}
-    alignment = Alignment(dict(layouts.items()), {k: len(table) for k, table in enumerate(tables)}, flat.__getitem__)
-    for k, cause in alignment.odd.items():
-        raise InputError(
-            f"The runs of source {cast(int, k) + 1} do not fit the others: {cause}. --field picks shared quantities."
-        )
-    rows = np.array([alignment.row(k, row) for k, own in flat.items() for row in own])
+    ids = np.array([f"{k}:{run}" for k, table in enumerate(tables, 1) for run in table.ids])
+    if any(any(table.own_meshes) for table in tables):
+        found = stacked([result for table in tables for result in table.results()], [f"Run {run}" for run in ids])
+    else:
+        found = _on_common_footing(tables)
+    notes = tuple(dict.fromkeys([*(note for table in tables for note in table.notes), *found.notes]))
     failed = [
         replace(f, id=f"{k}:{f.id}", params=_named_as(labels, with_names(f.params[None], column_names(t.params)), k)[0])
         for k, t in enumerate(tables, 1)
@@ -70,17 +67,28 @@ def concatenated(tables: Sequence[RunTable], inputs: Inputs | None) -> RunTable:
     def is_other_law(table: RunTable) -> bool:
         return bool(inputs and table.inputs and table.inputs.reordered(inputs.names, "a store").differences(inputs))
 
-    return RunTable.of(
+    return RunTable.of_results(
         together,
-        alignment.outputs.split(rows),
-        alignment.outputs,
-        np.array([f"{k}:{run}" for k, table in enumerate(tables, 1) for run in table.ids]),
+        found._replace(notes=notes),
+        ids,
         seconds=np.concatenate([table.seconds for table in tables]),
         chosen=np.concatenate([table.chosen | is_other_law(table) for table in tables]),
         inputs=inputs.reordered(labels, "inputs") if inputs and inputs.named and labels else inputs,
         failed=failed,
-        notes=tuple(dict.fromkeys([*(note for table in tables for note in table.notes), *alignment.notes])),
     )
+
+
+def _on_common_footing(tables: Sequence[RunTable]) -> Stacked:
+    flat: dict[Hashable, Array] = {k: table.outputs.flatten(table.values) for k, table in enumerate(tables)}
+    layouts = {k: Layout(table.outputs) for k, table in enumerate(tables)}
+    alignment = Alignment(dict(layouts.items()), {k: len(table) for k, table in enumerate(tables)}, flat.__getitem__)
+    for k, cause in alignment.odd.items():
+        raise InputError(
+            f"The runs of source {cast(int, k) + 1} do not fit the others: {cause}. --field picks shared quantities."
+        )
+    rows = np.array([alignment.row(k, row) for k, own in flat.items() for row in own])
+    own_meshes = tuple(alignment.own_meshes(k, row) for k, own in flat.items() for row in own)
+    return Stacked(alignment.outputs, rows, tuple(alignment.notes), own_meshes)
 
 
 def _named_as(labels: Sequence[str] | None, params: Array, source: int) -> Array:

@@ -1,5 +1,6 @@
 """What one run gave, with its own names and grid."""
 
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -31,9 +32,13 @@ class Layout:
     outputs: Outputs
     guessed_axis: bool = False  # whether a table's first column was taken as the axis only because it is in order
 
-    @cached_property
+    @property
     def content(self) -> bytes:
         return container.to_bytes(self)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(container.to_bytes(self)).digest()
 
 
 @record("result")

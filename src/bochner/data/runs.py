@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from bochner.arrays import Array, real_array
-from bochner.data.alignment import stacked
-from bochner.data.results import as_result
+from bochner.data.alignment import Stacked, stacked
+from bochner.data.own_meshes import OwnMesh
+from bochner.data.results import Layout, Result, as_result
 from bochner.errors import InputError, listing
 from bochner.names import column_names, loose, named_columns, row_index, split_unit, with_names
 from bochner.spaces.inputs.discrete import as_text
@@ -73,6 +74,9 @@ class RunTable:
     params : array (m, d)
         The points. With text categories it is an array of objects.
     values : array (m, …), or a dict of those by quantity
+        Runs that were meshed anew give a list, with an array for each.
+    meshes : list of Mesh
+        Each run's own.
     outputs : Outputs
         The quantities' names, units and meshes.
     ids : array (m,)
@@ -107,6 +111,8 @@ class RunTable:
     rows: Array | None = None  # of `arrays`, so that choosing runs never copies a memory map
     text_columns: dict[str, Array] = field(default_factory=dict)  # of a file, that were left out
     notes: tuple[str, ...] = ()
+    has_gaps: bool = False  # whether `checked` has kept runs that lack some values
+    own_meshes: tuple[dict[str, OwnMesh], ...] = ()  # for each run, of the quantities whose meshes change
 
     @staticmethod
     def of(
@@ -125,11 +131,19 @@ class RunTable:
         defaults: dict[str, Any] = {"seconds": np.full(count, np.nan), "chosen": np.zeros(count, bool)}
         return RunTable(params, arrays, outputs or found, ids, **defaults | rest)
 
+    @staticmethod
+    def of_results(params: Any, found: Stacked, ids: Array | None = None, **rest: Any) -> "RunTable":
+        values = found.outputs.split(found.rows)
+        return RunTable.of(params, values, found.outputs, ids, notes=found.notes, own_meshes=found.own_meshes, **rest)
+
     @cached_property
     def values(self) -> Any:
         def chosen_rows(array: Array) -> Array:
             return array if self.rows is None else array[self.rows]
 
+        if self.remeshed:
+            each = [result.outputs.split(result.values) for result in self.results()]
+            return {name: [own[name] for own in each] for name in self.outputs.names} if self.outputs.as_dict else each
         if isinstance(self.arrays, dict):
             return {name: chosen_rows(array) for name, array in self.arrays.items()}
         labelled = len(self.outputs.shape or ()) == 1 and all(quantity.labels for quantity in self.outputs)
@@ -139,6 +153,35 @@ class RunTable:
     def mesh(self) -> Mesh | None:
         """The first mesh among the quantities."""
         return self.outputs.mesh
+
+    @property
+    def meshes(self) -> list[Mesh | None]:
+        """Each run's mesh."""
+        own = next(filter(None, map(self.own, range(len(self.outputs)))), None)
+        return [self.mesh] * len(self) if own is None else [run.mesh for run in own]
+
+    @property
+    def remeshed(self) -> list[int]:
+        """The quantities that have a new mesh in each run. `fields` has only zeros for them."""
+        return [k for k in range(len(self.outputs)) if (own := self.own(k)) and own[0].values is not None]
+
+    def own(self, k: int) -> list[OwnMesh] | None:
+        """Quantity k of each run, if its mesh changes."""
+        name = self.outputs.names[k]
+        return [run[name] for run in self.own_meshes] if self.own_meshes and name in self.own_meshes[0] else None
+
+    def results(self) -> list[Result]:
+        """Each run on its own mesh."""
+        found, columns = [], [self.fields(k)[:, :] for k in range(len(self.outputs))]
+        for row, run in enumerate(self.own_meshes or [{}] * len(self)):
+            quantities, parts = list(self.outputs), [own[row] for own in columns]
+            for k, quantity in enumerate(self.outputs):
+                if (own := run.get(quantity.name)) is not None and quantity.mesh_axis is not None:
+                    quantities[k] = quantity.with_axis(quantity.mesh_axis, own.mesh)
+                    parts[k] = parts[k] if own.values is None else own.values.ravel()
+            outputs = self.outputs.with_quantities(quantities)
+            found.append(Result(Layout(outputs), outputs.join(parts)))
+        return found
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -158,6 +201,7 @@ class RunTable:
             seconds=self.seconds[rows],
             chosen=self.chosen[rows],
             rows=rows if self.rows is None else self.rows[rows],
+            own_meshes=self.own_meshes and tuple(self.own_meshes[row] for row in rows),
             text_columns={name: column[rows] for name, column in self.text_columns.items()},
         )
 
@@ -182,8 +226,8 @@ def from_arguments(params: Any, values: Any) -> RunTable:
         and values
         and all(isinstance(v, Mapping) or hasattr(v, "iloc") for v in values)
     ):
-        outputs, rows, notes = stacked([as_result(v) for v in values], [f"values[{k}]" for k in range(len(values))])
-        runs = RunTable.of(params, outputs.split(rows), outputs, notes=tuple(notes))
+        names = [f"values[{k}]" for k in range(len(values))]
+        runs = RunTable.of_results(params, stacked([as_result(v) for v in values], names))
     else:
         if (numbers := _run_column(values)) is not None:
             if (own := _run_column(params)) is None:
@@ -222,7 +266,7 @@ def _in_order_of(params: Any, index: Any, values: Any, array: Array) -> Array:
     # An index 0, 1, 2, … may name the runs, or may only have been reset. The wrong pairing is pure noise.
     columns = [np.asarray(column) for _, column in named_columns(params) or [("", params)]]
     points = np.column_stack([np.zeros(len(array)), *(c for c in columns if c.dtype.kind in "fiu" and c.ndim)])
-    by_index, by_position = (_dependence(points, array[rows]) for rows in (order, np.arange(len(array))))
+    by_index, by_position = (dependence(points, array[rows]) for rows in (order, np.arange(len(array))))
     if abs(by_index - by_position) < 3:
         raise InputError(
             "params and values have the same index in different orders, and it is not clear whether rows match by "
@@ -231,7 +275,7 @@ def _in_order_of(params: Any, index: Any, values: Any, array: Array) -> Array:
     return array[order] if by_index > by_position else array
 
 
-def _dependence(points: Array, values: Array) -> float:
+def dependence(points: Array, values: Array) -> float:
     """Mantel's statistic, in standard deviations above chance: whether near points have near values."""
     from scipy.spatial.distance import pdist
 

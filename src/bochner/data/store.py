@@ -236,13 +236,14 @@ class Store:
     ) -> RunTable:
         most = sum(alignment.counts.values())
         table, rows = np.empty((most, self.inputs.width)), np.empty((most, alignment.outputs.size))
-        kept, failed, pending = list[tuple[int, int, float]](), [], 0
+        kept, own_meshes, failed, pending = list[tuple[int, int, float]](), [], [], 0
         for run, point, chosen, cause, seconds, key, blob in records:
             values = None if blob is None else np.frombuffer(blob, "<f8")
             if values is None and run in loose_results:
                 key, values = ("loose", run), loose_results[run].values
             if values is not None and key not in alignment.odd:
                 table[len(kept)], rows[len(kept)] = np.frombuffer(point, "<f8"), alignment.row(key, values)
+                own_meshes.append(alignment.own_meshes(key, values))
                 kept.append((run, chosen, np.nan if seconds is None else seconds))
             elif values is not None or cause is not None:
                 cause = cause if values is None else f"{alignment.odd[key]}. The result is kept"
@@ -261,6 +262,7 @@ class Store:
             failed=failed,
             pending=pending,
             notes=tuple(alignment.notes),
+            own_meshes=tuple(own_meshes),
         )
 
     def _layout(self, key: int | None) -> Layout:
@@ -273,7 +275,7 @@ class Store:
         return layout
 
     def _layout_id(self, layout: Layout) -> int:
-        key = hashlib.sha256(layout.content).digest()
+        key = layout.digest
         if (found := self.database.execute("SELECT id FROM layouts WHERE digest = ?", (key,)).fetchone()) is not None:
             return int(found[0])
         return int(

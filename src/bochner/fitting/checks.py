@@ -13,6 +13,7 @@ from bochner.names import named_columns, share_names, with_names
 from bochner.spaces.inputs.discrete import as_text
 from bochner.spaces.inputs.inference import inputs_for, settled
 from bochner.spaces.inputs.joint import Inputs, InputsLike, as_inputs
+from bochner.spaces.outputs.outputs import FEW
 
 FEWEST_RUNS = 5
 MOST_RUNS = 1_000_000
@@ -25,10 +26,17 @@ MOST_COORDINATES = 500_000_000
 LARGEST_VALUE = 1e120
 # Runs with up to this many values are sorted by their points, so that their order cannot change the result.
 MOST_SORTED = 50_000_000
+# A run that lacks more than this share of a field has failed.
+MOST_MISSING = 0.9
 
 
-def checked(runs: RunTable, declared: InputsLike | None, drop_failed: bool, exclude: Any = ()) -> RunTable:
-    """The successful runs, with `inputs` settled and `params` as their array. The others are in `failed`."""
+def checked(
+    runs: RunTable, declared: InputsLike | None, drop_failed: bool, exclude: Any = (), gaps: bool = False
+) -> RunTable:
+    """The successful runs, with `inputs` settled and `params` as their array. The others are in `failed`.
+
+    With `gaps`, a run that lacks only some values of a field may count as successful.
+    """
     declared = runs.inputs if declared is None else declared
     _check_size(len(runs), 0, runs.outputs.size)
     params, ids = _without_run_numbers(runs.params, runs.ids, declared)
@@ -36,7 +44,7 @@ def checked(runs: RunTable, declared: InputsLike | None, drop_failed: bool, excl
     _check_size(len(runs), len(inputs.laws), runs.outputs.size)
     runs = replace(runs, params=inputs.decode(table), ids=ids)
     wanted = ~_among(runs, exclude)
-    failed = _failed_rows(runs) & wanted
+    failed, gappy = (rows & wanted for rows in _failed_rows(runs, gaps, drop_failed))
     if failed.any() and not drop_failed:
         are_rows = np.array_equal(ids, np.arange(len(ids)))
         which = f"rows {listing(ids[failed])} (counted from 0)" if are_rows else f"runs {listing(ids[failed])}"
@@ -58,7 +66,7 @@ def checked(runs: RunTable, declared: InputsLike | None, drop_failed: bool, excl
     ]
     notes = (*runs.notes, *([] if wanted.all() else [f"Excluded on request: {listing(ids[~wanted], 20)}."]))
     kept = runs if np.array_equal(rows, np.arange(len(runs))) else runs.select(rows)
-    return replace(kept, inputs=inputs, failed=failures, notes=notes)
+    return replace(kept, inputs=inputs, failed=failures, notes=notes, has_gaps=bool((gappy & ~failed).any()))
 
 
 def reference_points(runs: RunTable) -> tuple[Array, Array]:
@@ -123,18 +131,41 @@ def _check_size(runs: int, dimension: int, outputs: int) -> None:
             raise InputError(f"There are {count:,} {what}, and the limit is {most:,}. Fit a subset.")
 
 
-def _failed_rows(runs: RunTable) -> Array:
-    failed = np.zeros(len(runs), bool)
+def _failed_rows(runs: RunTable, gaps: bool, drop_failed: bool) -> tuple[Array, Array]:
+    """And those that lack any value.
+
+    NaN in a few runs of an array without positions most likely marks failures. In most runs, it marks gaps.
+    """
+    failed, gappy = np.zeros((2, len(runs)), bool)
     for k, quantity in enumerate(runs.outputs):
-        fields, sizes = runs.fields(k), np.zeros(len(runs))
-        for block in blocks(quantity.size, len(runs)):
-            part = fields[:, block]
-            sizes = np.maximum(sizes, np.maximum(part.max(axis=1, initial=0), -part.min(axis=1, initial=0)))
-        failed |= ~np.isfinite(sizes)
+        sizes, missing = _sizes_and_missing(runs, k)
+        partial = (missing > 0) & (missing <= MOST_MISSING)
+        is_field = quantity.size > FEW and not (quantity.labels and quantity.mesh is None and not quantity.name)
+        kept = gaps and is_field and (2 * partial.sum() > len(runs) or (quantity.mesh is not None and not drop_failed))
+        failed |= np.isinf(sizes) | ((missing > 0) & ~(partial & kept))
+        gappy |= missing > 0
         largest = sizes[np.isfinite(sizes)].max(initial=0)
         if largest > LARGEST_VALUE or 0 < largest < 1 / LARGEST_VALUE:
             raise InputError(
                 f"The largest value of {quantity.name or 'all'}, in run {runs.ids[sizes == largest][0]}, has size "
                 f"{largest:.1e}. Rescale the values, or remove that run."
             )
-    return failed
+    return failed, gappy
+
+
+def _sizes_and_missing(runs: RunTable, k: int) -> tuple[Array, Array]:
+    """For each run, the largest magnitude of quantity k and the share of its values that are NaN."""
+    if k in runs.remeshed:
+        own = [np.ravel(run.values) for run in runs.own(k) or () if run.values is not None]
+        return np.array([np.fmax.reduce(np.abs(v), initial=0) for v in own]), np.array(
+            [np.isnan(v).mean() for v in own]
+        )
+    fields, (sizes, missing) = runs.fields(k), np.zeros((2, len(runs)))
+    for block in blocks(fields.shape[1], len(runs)):
+        part = fields[:, block]
+        own_sizes = np.maximum(part.max(axis=1, initial=0), -part.min(axis=1, initial=0))
+        if (gappy := np.isnan(own_sizes)).any():
+            missing[gappy] += np.isnan(part[gappy]).sum(axis=1) / fields.shape[1]
+            own_sizes[gappy] = np.fmax.reduce(np.abs(part[gappy]), axis=1, initial=0)
+        sizes = np.maximum(sizes, own_sizes)
+    return sizes, missing

@@ -11,6 +11,7 @@ from bochner.errors import InputError
 from bochner.fitting.checks import FEWEST_RUNS
 from bochner.fitting.reduced import sampled_runs
 from bochner.fitting.search import Search
+from bochner.methods.registry import FIELD
 from bochner.model.model import Model
 
 SHARES = (0.125, 0.25, 0.5, 1.0)
@@ -69,6 +70,8 @@ def learning_curve(model: Model, k: int) -> LearningCurve:
     if error < 1e-13:
         return LearningCurve(np.array([sample.count]), np.array([error]), 0.0)
     runs, method = sampled_runs(model, k), max(part.candidates, key=lambda candidate: candidate.weight).method
+    if any(candidate.method == FIELD and candidate.weight for candidate in part.candidates):
+        return LearningCurve(np.array([sample.count]), np.array([error]), np.nan)
     position = runs.position
     counts, errors = [], []
     with progress.showing("Learning curve"), threadpool_limits(1):

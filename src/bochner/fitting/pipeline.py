@@ -1,6 +1,6 @@
 """From checked runs to a model: reduce each quantity, search, blend, and measure the error."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -10,10 +10,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bochner import progress
-from bochner.data.runs import RunTable
-from bochner.errors import warn
+from bochner.arrays import Array
+from bochner.data.runs import FieldBlocks, RunTable
+from bochner.errors import InputError, warn
 from bochner.fitting.checks import FEWEST_RUNS, reference_points
 from bochner.fitting.design_review import DesignReview
+from bochner.fitting.field.applying import FEWEST_PLACES, is_promising, places_of, with_network
+from bochner.fitting.field.setting import Setting
+from bochner.fitting.gaps import without_gaps
+from bochner.fitting.geometry import with_geometry
 from bochner.fitting.omitted import check_text_columns
 from bochner.fitting.papers import fit_as_written
 from bochner.fitting.reduced import Reduced, design_of, sampled_rows
@@ -23,7 +28,7 @@ from bochner.fitting.sharing import assemble, select_each
 from bochner.fitting.transforms.enrichment import reduce_enriched
 from bochner.maps.base import Map
 from bochner.methods.base import Effort, Runs
-from bochner.methods.registry import METHODS, method_class
+from bochner.methods.registry import FIELD, METHODS, method_class
 from bochner.methods.settings import Lasso, Network
 from bochner.model.held_out import HeldOut
 from bochner.model.model import FittedQuantity, Model, Sample
@@ -40,13 +45,14 @@ def fit_model(
     inputs, (points, failed) = runs.inputs, reference_points(runs)
     assert inputs is not None
     design, review = design_of(points, inputs.laws, effort, seed), DesignReview(inputs, points, failed)
-    suspects: list[int] = []
+    (runs, gaps), setting, suspects = without_gaps(runs), Setting(inputs, design, failed), list[int]()
     if isinstance(method, str):
-        methods = METHODS if method == "auto" else (method,)
-        if method == "auto" and design.additive:
+        methods = METHODS if method in ("auto", FIELD) else (method,)
+        if len(methods) > 1 and design.additive:
             methods = tuple(name for name in METHODS if method_class(name).additive)
         request = Request(methods, transforms, inputs if review.has_gaps else None)
-        selections = _selections(runs, grams, design, request)
+        request = replace(request, field="alone" if method == FIELD else "if it wins" if method == "auto" else "never")
+        runs, selections = _selections(runs, grams, setting, request, gaps)
         fitted = assemble(selections, len(inputs.laws))
         parts = [_validated(selection, runs, k, grams[k]) for k, selection in enumerate(selections)]
         suspects = list({row for selection in selections for row in selection.suspects})
@@ -54,6 +60,8 @@ def fit_model(
     else:
         fitted, parts = _as_written(runs, grams, design, method)
         notes = []
+    parts, geometry_notes = with_geometry(parts, runs, setting, gaps, review.has_gaps)
+    notes += geometry_notes
     kept = sampled_rows(design)
     check_text_columns({name: column[kept] for name, column in runs.text_columns.items()}, parts)
     thinned = failed[np.random.default_rng(0).permutation(len(failed)) < len(failed) * len(kept) / len(points)]
@@ -71,29 +79,53 @@ def _reduced(fields: ColumnBlocks, gram: Any, design: Runs, reduction: Callable[
         return Reduced.of(reduction(fields, gram), design)
 
 
-def _selections(runs: RunTable, grams: Sequence[Any], design: Runs, request: Request) -> list[Selection]:
-    """Quantities are searched in the order of their names, so that the order of a table's columns changes nothing."""
+def _selections(
+    runs: RunTable, grams: Sequence[Any], setting: Setting, request: Request, gaps: Mapping[int, Array]
+) -> tuple[RunTable, list[Selection]]:
+    """And the runs, with the mesh that covers all shapes for a quantity that was meshed anew.
+
+    Quantities are searched in the order of their names, so that the order of a table's columns changes nothing.
+    """
     enriched = request.transforms and any(method_class(name).scouted for name in request.methods)
-    reduction, groups = reduce_enriched if enriched else reduce, {}
-    for k in np.argsort(runs.outputs.names, kind="stable"):
-        fields = groups_by_scale(runs.fields(k)) if grams[k] is None else [runs.fields(k)]
-        groups[k] = [_reduced(group, grams[k], design, reduction) for group in fields]
+    reduction, fields, groups = reduce_enriched if enriched else reduce, {}, {}
+    for k in (k for k in np.argsort(runs.outputs.names, kind="stable").tolist() if k not in runs.remeshed):
+        fields[k] = groups_by_scale(runs.fields(k)) if grams[k] is None else [runs.fields(k)]
+        groups[k] = [_reduced(group, grams[k], setting.runs, reduction) for group in fields[k]]
+    quantities = runs.outputs.quantities
+    places = {k: own for k in groups if request.field != "never" and (own := places_of(quantities[k], groups[k][0]))}
+    if request.field == "alone" and not places and not runs.remeshed:
+        raise InputError(f'method="{FIELD}" needs a field of at least {FEWEST_PLACES} places that varies. Use "auto".')
+    searched = [k for k in groups if request.field != "alone" or k not in places]
     # The members run side by side, which suits matrices of this size better than threads inside each product.
     with threadpool_limits(1):
-        largest = dict(zip(groups, select_each([own[0] for own in groups.values()], request), strict=True))
-        return [join_groups([largest[k], *(select(small, request) for small in groups[k][1:])]) for k in sorted(groups)]
+        largest = {k: constant(own[0]) for k, own in groups.items()}
+        largest |= zip(searched, select_each([groups[k][0] for k in searched], request), strict=True)
+        for k, own in places.items():
+            if k not in searched or is_promising(largest[k], quantities[k], own, grams[k]):
+                values = FieldBlocks(np.where(gaps[k], np.nan, runs.fields(k)[:, :])) if k in gaps else runs.fields(k)
+                largest[k] = with_network(setting, largest[k], own, values, fields[k][0], grams[k])
+        found = {k: join_groups([largest[k], *(select(small, request) for small in groups[k][1:])]) for k in groups}
+        if runs.remeshed:
+            from bochner.fitting.field.remeshed import fit_remeshed
+
+            outputs, selections = fit_remeshed(runs, setting)
+            runs, found = replace(runs, outputs=outputs), found | selections
+    return runs, [found[k] for k in sorted(found)]
 
 
 def _validated(selection: Selection, runs: RunTable, k: int, gram: Any) -> FittedQuantity:
     """Runs that were chosen, and not drawn from the inputs, are fitted but do not judge the error."""
     reduced, held_out = selection.reduced, selection.held_out
     drawn = ~runs.chosen[held_out.rows]
-    if runs.chosen.any() and drawn.sum() >= FEWEST_RUNS:
+    if selection.interval is None and runs.chosen.any() and drawn.sum() >= FEWEST_RUNS:
         size = reduce(runs.select(np.flatnonzero(~runs.chosen)).fields(k), gram).size / reduced.scale
         reduced = replace(reduced, size=size or 1.0)
         held_out = HeldOut(held_out.rows[drawn], held_out.residuals[drawn])
     validation = reduced.validation(held_out, selection.rank, selection.interval_factor)
-    return reduced.fitted(selection.rank, selection.candidates, validation)
+    if selection.interval is not None:
+        error, (low, high) = selection.error or validation.error, selection.interval
+        validation = replace(validation, error=error, interval=(low * error, high * error), worst_share=0.0)
+    return replace(reduced.fitted(selection.rank, selection.candidates, validation), geometry=selection.geometry)
 
 
 def _as_written(

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import linalg
 
 from bochner.arrays import Array, blocks
 from bochner.data.runs import RunTable
@@ -101,7 +102,7 @@ def join_groups(groups: Sequence[Selection]) -> Selection:
     basis = Basis(
         np.sum([group.reduced.basis.offset for group in groups], axis=0),
         np.vstack([group.reduced.basis.vectors for group in groups])[order],
-        np.diag(units[owners[order]]),
+        linalg.block_diag(*(unit * _metric(group) for unit, group in zip(units, groups, strict=True)))[order],
     )
     runs = replace(first.reduced.runs, targets=np.hstack([group.reduced.runs.targets for group in groups])[:, order])
     size = float(np.linalg.norm(units * [group.reduced.size for group in groups]))
@@ -120,6 +121,11 @@ def join_groups(groups: Sequence[Selection]) -> Selection:
             *(_described(group) for group in groups[1:] if group.held_out.error < NOISE * group.reduced.size),
         ),
     )
+
+
+def _metric(group: Selection) -> Array:
+    basis = group.reduced.basis
+    return np.eye(len(basis.vectors)) if basis.metric is None else basis.metric
 
 
 def _described(group: Selection) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from bochner.maps.base import Map
 from bochner.maps.elementary import Affine, chain, sum_of
 from bochner.methods.base import Runs
 from bochner.methods.interface import Member
+from bochner.model.geometry import ON_ONE_MESH, Geometry
 from bochner.model.held_out import HeldOut
 from bochner.model.summary import Candidate
 from bochner.spaces.inputs.joint import Inputs
@@ -32,6 +34,7 @@ class Request:
     methods: tuple[str, ...]
     transforms: bool
     unexplored: Inputs | None  # the inputs, if the runs leave gaps in them
+    field: Literal["never", "if it wins", "alone"] = "never"  # when a field gets the network of position and inputs
 
     def search(self, runs: Runs, basis: Basis) -> tuple[list[Member], Search]:
         search = Search(runs, self.methods, self.transforms)
@@ -50,6 +53,10 @@ class Selection:
     notes: tuple[str, ...] = ()
     interval_factor: float = 1.0
     suspects: tuple[int, ...] = ()  # positions among the runs
+    geometry: Geometry = ON_ONE_MESH
+    # A field network judges its own error, and `held_out` then shows only where that lies.
+    interval: tuple[float, float] | None = None  # as multiples of the error
+    error: float | None = None  # relative, where it is not that of `held_out`
 
 
 def constant(reduced: Reduced) -> Selection:

@@ -14,12 +14,11 @@ from scipy import linalg
 from bochner.arrays import Array, blocks, squares
 from bochner.fitting.transforms.axes import principal_axes
 from bochner.fitting.transforms.categories import contrasts
-from bochner.maps.base import in_blocks
+from bochner.maps.base import EVALUATED, in_blocks
 from bochner.methods.base import TUNED_MODES, Runs
 from bochner.methods.evidence import precision, tune
 from bochner.methods.interface import Member, View
 from bochner.methods.kernel.covariances import Features, Radial
-from bochner.model.model import EVALUATED
 
 # Scores are multiples of the one that nine runs in ten stay below, so up to a tenth of the runs can be named.
 USUAL = 0.9

@@ -13,6 +13,8 @@ from bochner.maps.dual import jacobian
 
 # A NumPy array, a JAX array, a `Dual` or a value of an ONNX graph. Formulas use only what all four support.
 Tensor: TypeAlias = Any
+# Points in a block of evaluation: members hold about 2,000 numbers for each.
+EVALUATED = 2_000
 
 
 class Map(ABC):

@@ -37,18 +37,40 @@ class Effort:
     terms: int  # the growing polynomial's largest size
     networks: int
     network_steps: int
+    field_steps: int  # of each network of position and inputs
     breadth: int  # 0: the likeliest variant of each method; 1: all that are still in reach of the best; 2: all
 
 
 EFFORTS = {
     "quick": Effort(
-        tuning_rows=240, tuning_steps=20, audited_rows=400, terms=400, networks=1, network_steps=1000, breadth=0
+        tuning_rows=240,
+        tuning_steps=20,
+        audited_rows=400,
+        terms=400,
+        networks=1,
+        network_steps=1000,
+        field_steps=3000,
+        breadth=0,
     ),
     "normal": Effort(
-        tuning_rows=700, tuning_steps=60, audited_rows=700, terms=1400, networks=4, network_steps=3000, breadth=1
+        tuning_rows=700,
+        tuning_steps=60,
+        audited_rows=700,
+        terms=1400,
+        networks=4,
+        network_steps=3000,
+        field_steps=18_000,
+        breadth=1,
     ),
     "thorough": Effort(
-        tuning_rows=1500, tuning_steps=120, audited_rows=3000, terms=2000, networks=10, network_steps=5000, breadth=2
+        tuning_rows=1500,
+        tuning_steps=120,
+        audited_rows=3000,
+        terms=2000,
+        networks=10,
+        network_steps=5000,
+        field_steps=60_000,
+        breadth=2,
     ),
 }
 

@@ -19,6 +19,7 @@ from bochner.spaces.outputs.weights import selection_matrix
 
 def functional(model: Model, matrix: Any, quantity: Quantity) -> Model:
     """The model of `matrix @ field`, as the one `quantity`. It never forms the field."""
+    model.check_readable(matrix, "The functional")
     reading = model.reading(matrix)
     basis = Basis(np.asarray(reading.shift), reading.matrix, reading.matrix)
     targets = np.hstack([part.targets for part in model.parts])

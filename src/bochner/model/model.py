@@ -10,11 +10,12 @@ from scipy import sparse
 
 from bochner import container
 from bochner.arrays import Array, consecutive
-from bochner.errors import InputError, listing
+from bochner.errors import InputError, counted, listing
 from bochner.files import PathLike, check_writable
-from bochner.maps.base import Map, in_blocks
+from bochner.maps.base import EVALUATED, Map, in_blocks
 from bochner.maps.dual import jacobian
-from bochner.maps.elementary import Affine, followed_by
+from bochner.maps.elementary import Affine, chain, followed_by, sum_of
+from bochner.model.geometry import ON_ONE_MESH, Geometry
 from bochner.model.summary import Candidate, ErrorBudget, Report
 from bochner.model.validation import Validation
 from bochner.records import record
@@ -25,9 +26,6 @@ from bochner.spaces.outputs.mesh import Mesh
 from bochner.spaces.outputs.outputs import Outputs
 from bochner.spaces.outputs.quantity import Quantity
 from bochner.spaces.outputs.reduction import Basis
-
-# Points in a block of evaluation: members hold about 2,000 numbers for each.
-EVALUATED = 2_000
 
 
 @record("runs")
@@ -48,6 +46,7 @@ class FittedQuantity:
     scale: float  # the V-norm of one such unit
     candidates: tuple[Candidate, ...]
     validate: Validation | Callable[[], Validation]  # a function where that takes further fits
+    geometry: Geometry = ON_ONE_MESH
 
     @property
     def rank(self) -> int:
@@ -104,8 +103,45 @@ class Model:
         return self.outputs.join([coordinates[..., modes] @ part.basis.vectors for part, modes in pairs])
 
     def at_reference(self, reference: Array) -> Array:
-        """Flat rows (n, K) at reference points."""
-        return self.fields(self.coordinates(reference))
+        """Flat rows (n, K) at reference points, with NaN at places outside the shape."""
+        self.check_places()
+        return self.masked(self.fields(self.coordinates(reference)), reference)
+
+    def masked(self, flat: Array, reference: Array) -> Array:
+        """`flat` (n, …, K), changed in place to NaN at places outside each point's shape."""
+        for part, columns in zip(self.parts, self.outputs.columns, strict=True):
+            if (domain := part.geometry.domain) is not None:
+                absent = in_blocks(domain.absent, reference, EVALUATED)
+                absent = absent.reshape(len(flat), *[1] * (flat.ndim - 2), absent.shape[1])
+                flat[..., columns] = np.where(absent, np.nan, flat[..., columns])
+        return flat
+
+    def check_places(self) -> None:
+        if names := [
+            q.name or "the output" for q, p in zip(self.outputs, self.parts, strict=True) if p.geometry.placeless
+        ]:
+            raise InputError(
+                f"The runs give {listing(names)} on surfaces that differ and are meshed anew, so no place belongs to "
+                "all of them. Predict on a mesh of the shape (`mesh`, or --mesh). For statistics, give every run the "
+                "same cells."
+            )
+
+    def half_widths(self, reference: Array, level: float, coordinates: Array | None = None) -> Array:
+        """Of the band, as flat rows."""
+        coordinates = self.coordinates(reference) if coordinates is None else coordinates
+        pairs = zip(self.parts, self.modes, strict=True)
+        return self.outputs.join(
+            [p.validation.band.half_width(reference, coordinates[:, own], level) for p, own in pairs]
+        )
+
+    def meshes(self, reference: Array) -> list[Mesh]:
+        """The outputs' mesh of most dimensions, with its points where they are predicted to lie."""
+        placed = [(q.mesh, part) for q, part in zip(self.outputs, self.parts, strict=True) if q.mesh is not None]
+        if not placed:
+            raise InputError("The model has no mesh. Give `mesh` when you fit.")
+        mesh, part = max(placed, key=lambda pair: pair[0].extent)
+        moved = part.geometry.moved
+        return [mesh] * len(reference) if moved is None else moved.meshes(reference, mesh)
 
     def slopes(self, table: Array) -> Array:
         """(n, input columns, rank): the exact derivatives of the coordinates, in the user's units."""
@@ -120,6 +156,40 @@ class Model:
         pairs = zip(self.parts, self.outputs.columns, strict=True)
         vectors = [(self.restrict(matrix, columns) @ part.basis.vectors.T).T for part, columns in pairs]
         return Affine(np.vstack(vectors), matrix @ self.offset)
+
+    def check_readable(self, matrix: Any, argument: str) -> None:
+        """A linear reading must lie within every shape."""
+        self.check_places()
+        read = np.ravel(abs(matrix).sum(axis=0)) > 0
+        if count := np.count_nonzero(read & (self.presence() < 1)):
+            raise InputError(
+                f"{argument} reads {counted(int(count), 'value')} at places that some shapes do not contain. Read "
+                "only where "
+                "`presence()` is 1; or compute that number in each run, and fit it as a quantity of its own."
+            )
+
+    def presence(self) -> Array:
+        """(K,) the probability that each place lies in the shape."""
+        domains = zip(self.outputs, (part.geometry.domain for part in self.parts), strict=True)
+        return self.outputs.join([np.ones(q.size) if domain is None else domain.presence for q, domain in domains])
+
+    def narrowed(self, matrix: Any) -> Map:
+        """From reference points to the readings `matrix @ field`. No member of a blend forms all the coordinates.
+
+        Where they touch few places, a network of position is asked for just those, and not through its basis.
+        """
+        direct, kept = list[Map](), np.ones(self.outputs.size)
+        for part, columns in zip(self.parts, self.outputs.columns, strict=True):
+            own, field = sparse.csr_array(self.restrict(matrix, columns)), part.geometry.field
+            if field is not None and 0 < len(nodes := np.unique(own.indices)) < part.rank:
+                quantity = self.outputs.quantities[self.parts.index(part)]
+                at_nodes = field.at(nodes, wall=part.geometry.wall_at(quantity, nodes))
+                direct.append(chain(at_nodes, Affine(own[:, nodes].toarray().T)))
+                kept[columns] = 0
+        if not direct:
+            return followed_by(self.map, self.reading(matrix))
+        rest = sparse.csr_array(matrix) @ sparse.diags_array(kept)
+        return sum_of([*direct, followed_by(self.map, self.reading(rest))] if rest.count_nonzero() else direct)
 
     def restrict(self, matrix: Any, columns: slice | Array) -> Any:
         """The columns of a (q, K) matrix that belong to one quantity."""
@@ -206,4 +276,4 @@ class Model:
 
     def check(self) -> None:
         """Fails if the parts, as read from a file, do not fit together."""
-        self.outputs.split(self.at_reference(self.sample.points[:1]))
+        self.outputs.split(self.masked(self.fields(self.coordinates(first := self.sample.points[:1])), first))

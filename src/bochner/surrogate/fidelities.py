@@ -77,6 +77,8 @@ def fit_fidelities(
         params, values = level if isinstance(level, tuple) else (level, None)
         runs = gathered(params, values, inputs, mesh)
         inputs = runs.inputs if inputs is None else inputs
+        if runs.remeshed:
+            raise InputError("The runs of one fidelity must share their cells, but each of these has its own mesh.")
         ladder.append(checked(runs, inputs, drop_failed))
     ladder[-1], grams = with_norms(ladder[-1], gram)
     with progress.showing("Fitting"):

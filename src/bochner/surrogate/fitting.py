@@ -21,7 +21,7 @@ from bochner.fitting.checks import checked
 from bochner.fitting.pipeline import fit_model
 from bochner.fitting.scales import separate_mixed_columns
 from bochner.methods.base import EFFORTS
-from bochner.methods.registry import METHODS
+from bochner.methods.registry import FIELD, NAMES
 from bochner.methods.settings import Lasso, Network
 from bochner.model.model import Model
 from bochner.model.summary import NO_BETTER
@@ -126,18 +126,21 @@ def fit(
     gram : array (K,), matrix (K, K), "l2", "h1", or dict of those by quantity, optional
         The norm: weights, a positive semi-definite matrix, or a norm on the mesh. By default the Euclidean one.
     method : str or settings object
-        "auto" blends what validates best of "polynomial", "network", "rational" and "kernel". `Lasso`,
-        `SquareRootLasso`, `ReluLasso` and `Network` objects give the first paper's methods as written.
+        "auto" blends what validates best of "polynomial", "network", "rational", "kernel" and "field", which is a
+        network of position and inputs for features that move. `Lasso`, `SquareRootLasso`, `ReluLasso` and `Network`
+        objects give the first paper's methods as written.
     effort : {"quick", "normal", "thorough"}
         An amount of work, and never a time, so `seed` fixes the result.
     seed : int
     transforms : bool
         Whether to try input warps, principal axes and the field's logarithm.
     drop_failed : bool
-        Leave out the runs whose values hold NaN or infinity. Otherwise they are refused.
+        Leave out the runs whose values hold NaN or infinity. Otherwise they are refused, unless they only lack some
+        values on a mesh. If most runs have such gaps, they are kept in either case.
     mesh : Mesh or positions, optional
         Where the values lie. Positions are (K,) or (K, dimension). A tuple has one for each axis, such as
-        (times, mesh). A dict has one for each quantity. A list has one for each run, and `values` is then a list too.
+        (times, mesh). A dict has one for each quantity. A list has one for each run, and `values` is then a list too:
+        the nodes may move, or each run may be meshed anew.
     units : str, or dict by quantity, optional
         For reports and files. A name such as "stress [MPa]" carries its own.
     exclude : list of run ids
@@ -158,12 +161,13 @@ def fit(
     >>> s["strain"].error < 1e-6
     True
     """
-    if not isinstance(method, Lasso | Network) and method not in ["auto", *METHODS]:
-        raise InputError(f"method must be auto, {listing(METHODS)} or a settings object, not {method!r}.")
+    if not isinstance(method, Lasso | Network) and method not in list(NAMES):
+        raise InputError(f"method must be {listing(NAMES)} or a settings object, not {method!r}.")
     check_effort(effort)
     seed = checked_count(seed, "seed", least=0)
     with progress.showing("Fitting"):
-        runs = checked(gathered(params, values, inputs, mesh, units), inputs, drop_failed, exclude)
+        runs = checked(gathered(params, values, inputs, mesh, units), inputs, drop_failed, exclude, gaps=True)
+        _check_remeshed(runs, gram, method)
         runs, grams = with_norms(runs, gram, as_one=not isinstance(method, str))
         model = fit_model(runs, grams, method, EFFORTS[effort], seed, transforms)
     if isinstance(method, str):
@@ -220,6 +224,17 @@ def with_norms(runs: RunTable, gram: Any, as_one: bool = False) -> tuple[RunTabl
         matrix = quantity.gram(own) if isinstance(own, str) else _by_name(own, quantity)
         grams.append(checked_gram(matrix, quantity.size))
     return replace(runs, outputs=outputs.with_quantities(quantities)), grams
+
+
+def _check_remeshed(runs: RunTable, gram: Any, method: Any) -> None:
+    for k in runs.remeshed:
+        subject = f"Each run has its own mesh{f' for {name}' if (name := runs.outputs.names[k]) else ''}, so"
+        if method not in ["auto", FIELD]:
+            raise InputError(f"{subject} method must be auto or {FIELD}.")
+        by_quantity = isinstance(gram, Mapping) and runs.outputs.as_dict
+        own = runs.outputs.by_quantity(gram)[k] if by_quantity else gram
+        if own is not None and not (isinstance(own, str) and own == "l2"):
+            raise InputError(f"{subject} the norm must be the Euclidean one or l2.")
 
 
 def _by_name(gram: Any, quantity: Quantity) -> Any:

@@ -17,6 +17,7 @@ from bochner.analysis.statistics import Statistics
 from bochner.arrays import Array
 from bochner.errors import InputError, counted, listing
 from bochner.files import PathLike
+from bochner.model.elsewhere import Elsewhere
 from bochner.model.functionals import functional, named_columns_model
 from bochner.model.model import Model
 from bochner.model.summary import ErrorBudget, Report
@@ -97,26 +98,65 @@ class Surrogate(Generic[V]):
     def __iter__(self) -> Iterator[str]:
         return iter(self.outputs.names)
 
-    def predict(self, points: PointsLike) -> V:
+    def predict(self, points: PointsLike, mesh: Any = None) -> V:
         """The outputs at new points.
 
         Parameters
         ----------
         points : array (n, d), data frame, or dict of columns
             Named columns are matched by name. One point of shape (d,) counts as n = 1.
+        mesh : Mesh or positions, optional
+            Where to predict, in place of `s.mesh`. A tuple has one or None for each axis, and a dict one for each
+            quantity. If the runs were meshed anew, a mesh of the point's own shape gives the least error.
 
         Returns
         -------
         array (n, *shape), or dict of those
+            It is NaN at a place that lies outside the point's shape.
 
         Examples
         --------
         >>> s.predict({"size": [2, 3], "rate": 1.0})[:, -1].round(3)
         array([0.736, 1.104])
+        >>> s.predict([1.0, 2.0], mesh=[0.25, 0.5]).round(3)
+        array([[1.558, 1.213]])
         """
-        return self._split(self.model.at_reference(self.inputs.to_reference(self.inputs.query(points))))
+        model = self.model if mesh is None else Elsewhere.of(self.model, mesh)
+        return cast(V, model.outputs.split(model.at_reference(self._reference(points))))
 
-    def band(self, points: PointsLike, level: float = 0.9) -> tuple[V, V]:
+    def meshes(self, points: PointsLike) -> list[Mesh]:
+        """The mesh that `predict` gives its values on, with the nodes moved if they moved from run to run.
+
+        Parameters
+        ----------
+        points : array (n, d), data frame, or dict of columns
+
+        Returns
+        -------
+        list of n Mesh
+
+        Examples
+        --------
+        >>> s.meshes([1.0, 2.0])
+        [Mesh(50 points, 49 cells)]
+        """
+        return self.model.meshes(self._reference(points))
+
+    def presence(self) -> V:
+        """The probability that each place lies in the shape. Statistics there count only the shapes that contain it.
+
+        Returns
+        -------
+        array (*shape), or dict of those
+
+        Examples
+        --------
+        >>> print(s.presence().min())
+        1.0
+        """
+        return self._split(self.model.presence())
+
+    def band(self, points: PointsLike, level: float = 0.9, mesh: Any = None) -> tuple[V, V]:
         """Bounds that hold a new run's value at a node with a given probability.
 
         Parameters
@@ -124,6 +164,8 @@ class Surrogate(Generic[V]):
         points : array (n, d), data frame, or dict of columns
         level : float
             The probability.
+        mesh : Mesh or positions, optional
+            As in `predict`.
 
         Returns
         -------
@@ -137,14 +179,16 @@ class Surrogate(Generic[V]):
         """
         if not 0 < level < 1:
             raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level}.")
-        model, reference = self.model, self.inputs.to_reference(self.inputs.query(points))
-        coordinates = model.coordinates(reference)
-        pairs = zip(model.parts, model.modes, strict=True)
-        half = self.outputs.join(
-            [p.validation.band.half_width(reference, coordinates[:, own], level) for p, own in pairs]
-        )
-        fields = model.fields(coordinates)
-        return self._split(fields - half), self._split(np.add(fields, half, out=fields))
+        model, reference, outputs = self.model, self._reference(points), self.outputs
+        if mesh is None:
+            model.check_places()
+            coordinates = model.coordinates(reference)
+            fields = model.masked(model.fields(coordinates), reference)
+            half = model.half_widths(reference, level, coordinates)
+        else:
+            moved = Elsewhere.of(model, mesh)
+            fields, half, outputs = moved.at_reference(reference), moved.half_widths(reference, level), moved.outputs
+        return cast(V, outputs.split(fields - half)), cast(V, outputs.split(np.add(fields, half, out=fields)))
 
     def gradient(self, points: PointsLike) -> V:
         """The model's exact derivative in each input, in your units.
@@ -163,7 +207,9 @@ class Surrogate(Generic[V]):
         >>> s.gradient([1.0, 2.0])[0, :, -1].round(3)
         array([-0.736,  0.368])
         """
-        return self._split(self.model.changes(self.model.slopes(self.inputs.query(points))))
+        model, table = self.model, self.inputs.query(points)
+        model.check_places()
+        return self._split(model.masked(model.changes(model.slopes(table)), self.inputs.to_reference(table)))
 
     def functional(self, weights: Any) -> "Surrogate[Array]":
         """The surrogate of linear functionals of the field, such as sensors or integrals. It never forms the field.
@@ -373,8 +419,12 @@ class Surrogate(Generic[V]):
     def analysis(self) -> Analysis:
         if self._whole is not None:
             return self._whole[0].analysis.quantity(self._whole[1])
+        self.model.check_places()
         check_distribution(self.inputs, self.model.sample.points)
         return Analysis.of(Sampler(self.model))
+
+    def _reference(self, points: PointsLike) -> Array:
+        return np.asarray(self.inputs.to_reference(self.inputs.query(points)))
 
     def _split(self, flat: Array) -> V:
         return cast(V, self.outputs.split(flat))

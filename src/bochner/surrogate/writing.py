@@ -15,6 +15,7 @@ from bochner.data.readers.cells import inert
 from bochner.data.writing import write_collection, write_mesh, write_records, write_table
 from bochner.errors import InputError, listing
 from bochner.files import PathLike, check_writable, replacing
+from bochner.model.elsewhere import Elsewhere
 from bochner.model.model import Model
 from bochner.spaces.outputs.mesh import Mesh
 from bochner.spaces.outputs.outputs import Outputs
@@ -36,9 +37,11 @@ def file_kind(outputs: Outputs, path: PathLike) -> str:
     return kind
 
 
-def write_predictions(model: Model, points: Any, destination: PathLike | TextIO) -> None:
+def write_predictions(fitted: Model, points: Any, destination: PathLike | TextIO, mesh: Mesh | None = None) -> None:
     """One row, or one mesh array, for each point. Tables and .npy files are written a block at a time."""
-    outputs, reference = model.outputs, model.inputs.to_reference(model.inputs.query(points))
+    model = fitted if mesh is None else Elsewhere.of(fitted, mesh)
+    outputs, reference = model.outputs, fitted.inputs.to_reference(fitted.inputs.query(points))
+    moving = mesh is None and any(part.geometry.moved for part in fitted.parts)
     parts = (model.at_reference(reference[rows]) for rows in blocks(len(reference), outputs.size))
     if not isinstance(destination, str | os.PathLike) or (kind := file_kind(outputs, destination)) == ".csv":
         write_table(destination, outputs.labels(), (row.tolist() for part in parts for row in part))
@@ -54,7 +57,9 @@ def write_predictions(model: Model, points: Any, destination: PathLike | TextIO)
             file.writelines(part.tobytes() for part in parts)
     elif kind == ".npz":
         flat = model.at_reference(reference)
-        _write_archive(destination, outputs, {q.name or "values": outputs.part(flat, k) for k, q in enumerate(outputs)})
+        arrays = {q.name or "values": outputs.part(flat, k) for k, q in enumerate(outputs)}
+        nodes = {"points": np.array([own.points for own in fitted.meshes(reference)])} if moving else {}
+        _write_archive(destination, outputs, nodes | arrays)
     elif len(reference) > MOST_MESH_FIELDS:
         raise InputError(f"A {kind} file takes at most {MOST_MESH_FIELDS} predictions. Write .npy.")
     else:
@@ -62,7 +67,10 @@ def write_predictions(model: Model, points: Any, destination: PathLike | TextIO)
         def name(quantity: Quantity, row: str) -> str:
             return quantity.name if quantity.name and len(reference) == 1 else f"{quantity.name or 'prediction'}_{row}"
 
-        _write_on_mesh(destination, outputs, {str(k): row for k, row in enumerate(model.at_reference(reference))}, name)
+        rows, shapes = {str(k): row for k, row in enumerate(model.at_reference(reference))}, None
+        if moving:
+            shapes = dict(zip(rows, fitted.meshes(reference), strict=True))
+        _write_on_mesh(destination, outputs, rows, name, shapes)
 
 
 def write_estimates(
@@ -126,7 +134,10 @@ def statistic_fields(
                 labels = (f"{kind}_{name}" for name in names_of_sets)
                 yield from zip(labels, indices(f"{kind}_field"), indices(f"{kind}_field_error"), strict=True)
 
-    return {key: field for name, value, bar in pairs() for key, field in ((name, value), (f"{name}_error", bar))}
+    presence = {"presence": s.model.presence()} if any(part.geometry.domain for part in s.model.parts) else {}
+    return presence | {
+        key: field for name, value, bar in pairs() for key, field in ((name, value), (f"{name}_error", bar))
+    }
 
 
 def write_statistics(outputs: Outputs, fields: Mapping[str, Array], path: PathLike) -> None:
@@ -174,10 +185,21 @@ def _shared_mesh(outputs: Outputs, path: PathLike) -> Mesh:
 
 
 def _write_on_mesh(
-    path: PathLike, outputs: Outputs, rows: Mapping[str, Array], name: Callable[[Quantity, str], str]
+    path: PathLike,
+    outputs: Outputs,
+    rows: Mapping[str, Array],
+    name: Callable[[Quantity, str], str],
+    shapes: Mapping[str, Mesh] | None = None,
 ) -> None:
-    """In a .vtu file each time step is an array of its own. A .pvd file lists one .vtu file for each."""
+    """In a .vtu file each time step is an array of its own. A .pvd file lists one .vtu file for each.
+
+    A single row's shape is the file's mesh. Of several, each is an array of displacements from the mesh.
+    """
     mesh, steady, by_time = _shared_mesh(outputs, path), [], defaultdict(list)
+    written = next(iter(shapes.values())) if shapes and len(shapes) == 1 else mesh
+    for key, shape in shapes.items() if shapes and len(shapes) > 1 else ():
+        moved = np.pad(shape.points - mesh.points, ((0, 0), (0, 3 - mesh.points.shape[1])))
+        steady.append((f"node_displacement_{key}", "point", moved))
     for key, row in rows.items():
         for k, quantity in enumerate(outputs):
             label, values, axis = name(quantity, key), row[outputs.columns[k]], quantity.mesh_axis
@@ -201,8 +223,8 @@ def _write_on_mesh(
         stepped = [
             (f"{label}({time:.9g})", kind, values) for time, arrays in by_time.items() for label, kind, values in arrays
         ]
-        return write_mesh(target, mesh, steady + stepped)
+        return write_mesh(target, written, steady + stepped)
     files = {time: f"{target.stem}_{k:04d}.vtu" for k, time in enumerate(sorted(by_time) or [0.0])}
     for time, file in files.items():
-        write_mesh(target.with_name(file), mesh, steady + by_time[time])
+        write_mesh(target.with_name(file), written, steady + by_time[time])
     return write_collection(target, files)

@@ -53,6 +53,8 @@ def export_onnx(model: Surrogate[Any] | DataMap | relu.Network, path: PathLike) 
     apart = largest = np.zeros(1)
     for rows in blocks(len(points), sizes + 100_000):
         pairs = list(zip(session.run(None, {"x": points[rows]}), formula(points[rows]).values(), strict=True))
+        # Places outside a shape are NaN in both.
+        pairs = [(np.where(np.isnan(own) & np.isnan(found), 0, found), np.nan_to_num(own)) for found, own in pairs]
         apart = np.maximum(apart, [np.abs(found - expected).max() for found, expected in pairs])
         largest = np.maximum(largest, [np.abs(expected).max() for _, expected in pairs])
     deviation = float((apart / np.where(largest > 0, largest, 1.0)).max())
@@ -78,13 +80,18 @@ def _described(model: Any) -> tuple[Array, Callable[[Tensor], dict[str, Tensor]]
 
 
 def _outputs(model: Model, x: Tensor) -> dict[str, Tensor]:
-    outputs, coordinates = model.outputs, model.map(model.inputs.to_reference(x)) if model.rank else None
+    model.check_places()
+    outputs, reference = model.outputs, model.inputs.to_reference(x)
+    coordinates = model.map(reference) if model.rank else None
     parts = [
         part.basis.fields(coordinates[:, modes])
         if coordinates is not None and part.rank
         else 0 * x[:, :1] + part.basis.offset
         for part, modes in zip(model.parts, model.modes, strict=True)
     ]
+    for k, domain in enumerate(part.geometry.domain for part in model.parts):
+        if domain is not None:
+            parts[k] = np.where(domain.absent(reference), np.nan, parts[k])
     if outputs.shape is None:
         # The name x is the input's.
         return {

@@ -255,8 +255,10 @@ def _with_values(
         for file in paths:
             progress.note(f"reading {file.name}")
             results.append(read_result([file], field or outputs, axis))
-        found, rows, notes = stacked(results, paths)
-        return design.runs(found.split(rows), found, np.array(list(files))[order], notes=tuple(notes))
+        numbers = np.array(list(files))[order] if design.ids is None else design.ids
+        return RunTable.of_results(
+            design.params, stacked(results, paths), numbers, text_columns=design.text_columns or {}
+        )
     if path.suffix.lower() in ARCHIVES:
         arrays = read_archive(path)
         return _from_arrays(design, _archived(path, arrays, part, field), mesh_in(arrays, path))
@@ -376,5 +378,7 @@ def _only(runs: RunTable, field: FieldsLike) -> RunTable:
         return replace(runs, arrays=arrays[0], outputs=Outputs.single(quantities[0]))
     if isinstance(field, Mapping):
         quantities = [replace(quantity, name=name) for quantity, name in zip(quantities, field, strict=True)]
-    outputs = Outputs(tuple(quantities))
-    return replace(runs, arrays=dict(zip(outputs.names, arrays, strict=True)), outputs=outputs)
+    outputs, before = Outputs(tuple(quantities)), [runs.outputs.names[k] for k in positions]
+    renamed = list(zip(outputs.names, before, strict=True))
+    own_meshes = tuple({new: run[old] for new, old in renamed if old in run} for run in runs.own_meshes)
+    return replace(runs, own_meshes=own_meshes, arrays=dict(zip(outputs.names, arrays, strict=True)), outputs=outputs)

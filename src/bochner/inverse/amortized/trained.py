@@ -59,7 +59,7 @@ def labelled(weighing: Weighing, box: Box | None, rng: np.random.Generator) -> E
 
 def train(weighing: Weighing, examples: Examples, activation: str, seed: int) -> tuple[Map, Map]:
     """Maps from data to the features' mean and variance."""
-    from bochner.methods.network import soap
+    from bochner.methods.network import training
 
     scaling = _scaling(weighing, examples.data)
     x, width = scaling(examples.data), examples.mean.shape[1]
@@ -72,7 +72,7 @@ def train(weighing: Weighing, examples: Examples, activation: str, seed: int) ->
 
     rng, sizes = np.random.default_rng(seed), [x.shape[1], *[WIDTH] * DEPTH, 2 * width]
     layers = [np.r_[rng.normal(0, 0.5 / np.sqrt(a), (a, b)), np.zeros((1, b))] for a, b in pairwise(sizes)]
-    layers = soap.train(layers, x, targets, np.ones(len(x)), STEPS, seed, activation, _gaussian_loss, RATE)
+    layers = training.train(layers, x, targets, np.ones(len(x)), STEPS, seed, activation, _gaussian_loss, RATE)
     hidden, last = Perceptron(tuple(layer[None] for layer in layers[:-1]), activation, True), layers[-1]
     correction = chain(hidden, Affine(last[:-1, :width] * unit, last[-1, :width] * unit))
     logs = Affine(last[:-1, width:], last[-1, width:] + 2 * np.log(unit))

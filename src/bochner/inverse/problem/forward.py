@@ -1,11 +1,12 @@
 """The forward map G and the QoI, as one function of points drawn from the prior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bochner import progress
 from bochner.arrays import BLOCK, Array, blocks
@@ -13,9 +14,10 @@ from bochner.data.runs import RunTable
 from bochner.errors import InputError
 from bochner.inverse.problem.readings import Readings
 from bochner.inverse.problem.sensors import Sensors
+from bochner.maps.base import EVALUATED
 from bochner.maps.elementary import Affine, followed_by
 from bochner.model.held_out import common_rows
-from bochner.model.model import EVALUATED, Model
+from bochner.model.model import Model
 from bochner.spaces.inputs.joint import Inputs
 from bochner.spaces.outputs.outputs import Outputs
 
@@ -109,7 +111,11 @@ def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any) -> Forward:
     readings = Readings.of(
         observe, qoi, prior, model.outputs, table, model.at_reference(_reference(model, prior, table))
     )
-    observed, wanted, expand = readings.observed, readings.wanted, None
+    readings = replace(readings, partial=any(part.geometry.domain for part in model.parts))
+    observed, wanted, expand, cost = readings.observed, readings.wanted, None, model.cost
+    for argument, own in (("observe", observed), ("qoi", wanted)):
+        if own.matrix is not None and not (argument == "qoi" and isinstance(qoi, str) and qoi == "field"):
+            model.check_readable(own.matrix, argument)
     if observed.function or (wanted.function and wanted.needs_outputs):
         step = max(1, min(EVALUATED, 2_000_000 // size))
 
@@ -117,13 +123,19 @@ def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any) -> Forward:
             return readings(table, model.at_reference(reference))
 
     else:
-        step, parts = EVALUATED, [model.reading(own.matrix) for own in (observed, wanted) if own.needs_outputs]
+        step = EVALUATED
         if wanted.needs_outputs and wanted.count > rank > 0:
-            expand, parts[1] = parts[1], Affine(np.eye(rank), np.zeros(rank))
-        # No member of a blend forms all the coordinates.
-        narrowed = followed_by(
-            model.map, Affine(np.hstack([p.matrix for p in parts]), np.hstack([p.shift for p in parts]))
-        )
+            sensed, expand = model.reading(observed.matrix), model.reading(wanted.matrix)
+            expand = Affine(
+                expand.matrix, np.where(abs(wanted.matrix) @ (model.presence() < 1.0) > 0, np.nan, expand.shift)
+            )
+            narrowed = followed_by(
+                model.map, Affine(np.hstack([sensed.matrix, np.eye(rank)]), np.r_[sensed.shift, np.zeros(rank)])
+            )
+        else:
+            matrices = [own.matrix for own in (observed, wanted) if own.needs_outputs]
+            narrowed = model.narrowed(sparse.vstack([sparse.csr_array(own) for own in matrices], format="csr"))
+            cost = narrowed.cost if any(part.geometry.field for part in model.parts) else cost
 
         def block(table: Array, reference: Array) -> Array:
             read = narrowed(reference)
@@ -144,7 +156,7 @@ def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any) -> Forward:
         readings=readings,
         features=rank if expand else wanted.count,
         names=readings.names,
-        points=int(np.clip(2 ** np.floor(np.log2(BUDGET / (model.cost + 1))), FEWEST_POINTS, MOST_POINTS)),
+        points=int(np.clip(2 ** np.floor(np.log2(BUDGET / (cost + 1))), FEWEST_POINTS, MOST_POINTS)),
         expand=expand,
         sensor_error=sensor_error,
         qoi_error=qoi_error if wanted.needs_outputs else 0.0,

@@ -42,6 +42,7 @@ class Readings:
     sensors: Sensors
     observed: Reading
     wanted: Reading
+    partial: bool = False  # whether NaN marks a place outside the shape, and not a failed run
 
     @staticmethod
     def of(observe: Any, qoi: Any, prior: Inputs, outputs: Outputs, table: Array, flat: Array) -> "Readings":
@@ -78,7 +79,7 @@ class Readings:
 
     def __call__(self, table: Array, flat: Array) -> Array:
         """Sensors and quantities of interest side by side. The user's functions never see a failed run."""
-        succeeded = np.isfinite(flat).all(axis=1)
+        succeeded = np.isfinite(flat).all(axis=1) | self.partial
         both = np.full((len(table), self.observed.count + self.wanted.count), np.nan)
         if succeeded.any():
             table, flat = table[succeeded], flat[succeeded]

@@ -33,7 +33,7 @@ class Direct:
             prior.check_domain(everything := np.vstack([table, *failed]))
         except InputError:  # a run lies where the prior has no values
             return None
-        if runs.chosen.any() or len(everything) < FEWEST:
+        if runs.chosen.any() or runs.remeshed or len(everything) < FEWEST:
             return None
         if not designs.same_distribution(prior.to_reference(everything), prior.sample_reference(20_000)):
             return None

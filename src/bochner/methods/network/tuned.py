@@ -35,7 +35,7 @@ class TrainedNetwork:
 
 
 def train_network(runs: Runs, warp: Warp, number: int) -> TrainedNetwork:
-    from bochner.methods.network import soap
+    from bochner.methods.network import training
 
     kept = np.sort(np.argsort(-runs.relevance)[:MOST_INPUTS])
     warped = warp(runs.points)
@@ -52,7 +52,7 @@ def train_network(runs: Runs, warp: Warp, number: int) -> TrainedNetwork:
     sizes = [len(kept), *[WIDTH] * DEPTH, targets.shape[1]]
     layers = [np.r_[rng.normal(0, FIRST_DEVIATION / np.sqrt(a), (a, b)), np.zeros((1, b))] for a, b in pairwise(sizes)]
     steps = runs.effort.network_steps * (2 if len(runs) > MANY_RUNS else 1)
-    layers = soap.train(layers, points, TARGET_SIZE * targets, ~left_out, steps, int(rng.integers(2**31)))[:-1]
+    layers = training.train(layers, points, TARGET_SIZE * targets, ~left_out, steps, int(rng.integers(2**31)))[:-1]
 
     features = Perceptron(tuple(layer[None] for layer in layers), "gate", True)(points)
     output = _last_layer(features[~left_out], runs.targets[~left_out])

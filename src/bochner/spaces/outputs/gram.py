@@ -80,3 +80,10 @@ def inner_products(fields: Array, gram: Any) -> Array:
         else:
             total += fields[:, block] @ (rows @ fields.T)
     return (total + total.T) / 2
+
+
+def euclidean_factor(products: Array) -> Array:
+    """M with M Mᵀ = `products`, which is positive semi-definite. Small rows keep their relative accuracy."""
+    sizes = np.sqrt(np.maximum(products.diagonal(), 0))
+    energy, axes = np.linalg.eigh(products / np.outer(*[np.where(sizes > 0, sizes, 1)] * 2))
+    return sizes[:, None] * axes * np.sqrt(np.maximum(energy, 0))

@@ -17,6 +17,8 @@ from bochner.spaces.outputs.cells import Cells, split_cells
 
 # A position this share of the mesh's extent outside it is on its boundary.
 ON_BOUNDARY = 1e-3
+# The same for the points of another mesh, as a share of the size of the cell beside them.
+JUTTING = 0.25
 
 
 class Placement(NamedTuple):
@@ -148,16 +150,21 @@ class Mesh:
         >>> bochner.Mesh([0.0, 1.0, 3.0]).interpolation([2.0]) @ np.array([0, 10, 30])
         array([20.])
         """
-        placement, given = self._placement(shape), self._checked_positions(positions)
+        placement, given = self._placement(shape), self.checked_positions(positions)
         cells, weights, distances = self._containing(given, exhaustive=not nearest)
         if not nearest and distances.max() > ON_BOUNDARY:
             raise InputError(f"The position {given[distances.argmax()].tolist()} lies outside the mesh.")
-        columns = self.cells[cells]
-        if placement.association == "cell":
-            columns = np.broadcast_to(self.parents[cells, None], columns.shape)
-        entries = np.repeat(np.arange(len(given)), columns.shape[1]), columns.ravel()
-        matrix = sparse.coo_array((weights.ravel(), entries), (len(given), self.count(placement.association)))
-        return _along(matrix, shape, placement)
+        return _along(self._reading(cells, weights, placement.association), shape, placement)
+
+    def transfer(self, positions: Array, slack: float = 0.0) -> tuple[sparse.csr_array, Array]:
+        """The matrix that reads its field at positions, and which of those lie outside it by more than `slack`.
+
+        Another mesh of the same curved shape juts out by a small share of a cell, which does not count.
+        """
+        cells, weights, distances = self._containing(self.checked_positions(positions), exhaustive=False)
+        sizes = np.ptp(self.points[self.cells[cells]], axis=1).max(axis=1)
+        outside = distances * np.ptp(self.points, axis=0).max() > JUTTING * sizes + slack
+        return sparse.csr_array(self._reading(cells, weights, self.association or "point")), outside
 
     @cached_property
     def extent(self) -> int:
@@ -212,16 +219,31 @@ class Mesh:
             return False
         return self is other or (np.array_equal(self.points, other.points) and np.array_equal(self.cells, other.cells))
 
+    def same_cells(self, other: "Mesh") -> bool:
+        """Whether the other is this mesh, wherever its points have moved."""
+        if self.cells is None or other.cells is None or len(self.points) != len(other.points):
+            return False
+        if self.original is not None and other.original is not None:  # a cell's split may depend on its shape
+            return np.array_equal(self.original.connectivity, other.original.connectivity)
+        return np.array_equal(self.cells, other.cells)
+
+    def _reading(self, cells: Array, weights: Array, association: str) -> sparse.coo_array:
+        columns = self.cells[cells]
+        if association == "cell":
+            columns = np.broadcast_to(self.parents[cells, None], columns.shape)
+        entries = np.repeat(np.arange(len(cells)), columns.shape[1]), columns.ravel()
+        return sparse.coo_array((weights.ravel(), entries), (len(cells), self.count(association)))
+
     def _placement(self, shape: tuple[int, ...] | None) -> Placement:
         return Placement(0, 0, self.association or "point") if shape is None else self.locate(tuple(shape))
 
-    def _checked_positions(self, positions: Any) -> Array:
-        """With the coordinates added that the mesh has but does not vary in."""
-        if self.cells is None:
-            raise InputError("Reading a field between its points needs the mesh's cells, and there are only points.")
+    def checked_positions(self, positions: Any) -> Array:
+        """With the coordinates added that the mesh has but does not vary in, and without constant further ones."""
         given, width = real_array(_coordinate_columns(positions), "positions").astype(float), self.points.shape[1]
         on_a_line = given.ndim == 1 and not np.ptp(self.points[:, 1:], axis=0).any()
         given = given.reshape(-1, 1) if on_a_line else np.atleast_2d(given)
+        if not np.ptp(given[:, width:], axis=0).any() and not given[:1, width:].any():
+            given = given[:, :width]
         lacking = self.points[:, given.shape[1] :]
         if given.shape[1] > width or np.ptp(lacking, axis=0).any() or not np.isfinite(given).all():
             raise InputError(f"positions must be finite rows of the mesh's {width} coordinates, not {given.shape}.")
@@ -231,6 +253,8 @@ class Mesh:
         """For each position the nearest simplex, its barycentric weights there, and the relative distance to it."""
         from scipy.spatial import KDTree
 
+        if self.cells is None:
+            raise InputError("Reading a field between its points needs the mesh's cells, and there are only points.")
         corners, size = self.points[self.cells], np.ptp(self.points, axis=0).max()
         tree, edges = KDTree(corners.mean(axis=1)), corners[:, 1:] - corners[:, :1]
         cells, weights = np.zeros(len(x), int), np.zeros((len(x), corners.shape[1]))
@@ -240,7 +264,9 @@ class Mesh:
             open_rows = np.flatnonzero(distances > 1e-9)
             for rows in (open_rows[part] for part in blocks(len(open_rows), 40 * count)):
                 near = tree.query(x[rows], count)[1].reshape(len(rows), count)
-                local = ((x[rows, None] - corners[near, 0])[..., None, :] @ np.linalg.pinv(edges[near]))[..., 0, :]
+                distinct, repeats = np.unique(near, return_inverse=True)
+                inverses = np.linalg.pinv(edges[distinct])[repeats.reshape(near.shape)]
+                local = ((x[rows, None] - corners[near, 0])[..., None, :] @ inverses)[..., 0, :]
                 local = np.maximum(np.concatenate([1 - local.sum(axis=2, keepdims=True), local], axis=2), 0)
                 local /= local.sum(axis=2, keepdims=True)
                 apart = np.linalg.norm(np.einsum("nkc,nkcs->nks", local, corners[near]) - x[rows, None], axis=2)

@@ -109,6 +109,20 @@ class Quantity:
                     raise InputError(f"Axis {k} of {self.name or 'the fields'}, {self.shape}: {error}") from None
         return replace(self, layout=layout, axes=(*meshes, *[None] * (len(layout) - len(meshes))))
 
+    def with_axis(self, axis: int, mesh: Mesh) -> "Quantity":
+        """With another mesh along one axis of `layout`."""
+        layout = (*self.layout[:axis], mesh.count(), *self.layout[axis + 1 :])
+        axes = (*self.axes[:axis], mesh, *self.axes[axis + 1 :])
+        same = layout == self.layout
+        return replace(
+            self, shape=self.shape if same else layout, layout=layout, axes=axes, labels=self.labels if same else None
+        )
+
+    def mesh_indices(self) -> Array:
+        """(size,): for each flat value, its point or cell in `mesh`."""
+        assert self.mesh_axis is not None
+        return np.unravel_index(np.arange(self.size), self.layout)[self.mesh_axis]
+
     def gram(self, norm: str) -> sparse.csr_array:
         """The norm "l2" or "h1" in space, integrated over time where there is a time axis."""
         if self.mesh is None:

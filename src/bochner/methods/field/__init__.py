@@ -1,0 +1,1 @@
+"""Networks of position and inputs together, trained on single values of the runs."""

@@ -1,0 +1,160 @@
+"""Four networks, first validated without some whole runs and then trained on all of them.
+
+Two pairs of networks each leave out a fold. Their residuals there are too few to give the error, and are those of an
+earlier model. But they show how the error relates to the disagreement within a pair, and the final networks'
+disagreement is known at any number of new points. With T the squared training residual and V the members' variance,
+
+    squared error of the mean of k = T + (β + 1/k) · V,
+
+where β, the share of the error that the members have in common, comes from the folds.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+
+import numpy as np
+
+from bochner import progress
+from bochner.arrays import Array, blocks
+from bochner.maps.base import Map
+from bochner.maps.elementary import Chain
+from bochner.maps.field import AtPlaces, FieldNetwork
+from bochner.methods.base import Runs
+from bochner.methods.field import training
+from bochner.methods.field.pairs import Pairs
+
+MEMBERS = 4
+# A fold is this share of the runs, and at most this many.
+FOLD_SHARE, MOST_IN_FOLD = 0.2, 24
+# The trial's steps, and the share of all steps that is taken before the folds are put back.
+TRIAL_STEPS, VALIDATED_SHARE = 1_500, 0.3
+# Errors are measured on this many pairs.
+MEASURED = 65_536
+# Pairs of less weight only guide the training, and do not count in errors.
+FAINT = 0.01
+# Residuals whose correlation with those of the other pair exceeds this are the runs' noise, which no network fits.
+NOISE_CORRELATION = 0.8
+# With noise, the weights get a Gaussian prior of this variance, and the last stage only this share of its steps.
+PRIOR_VARIANCE, NOISY_SHARE = 0.1, 0.4
+# How far, in logarithm, the true error strays from the formula. Set from the benchmark's tuning problems.
+MISMATCH = 0.2
+RESAMPLES = 200
+
+
+@dataclass(frozen=True)
+class Estimate:
+    error: float  # the weighted root mean square over the places
+    interval: tuple[float, float]  # 90%, as multiples of the error
+
+
+class Ensemble:
+    """Call `validate` and then `finish`. `trial` may go first. All results are in the units of the pairs' values."""
+
+    def __init__(self, pairs: Pairs, runs: Runs, steps: int) -> None:
+        self.steps, self.rng = steps, np.random.default_rng(runs.seed)
+        self.centres = np.bincount(pairs.components, pairs.values) / np.maximum(np.bincount(pairs.components), 1)
+        centred = pairs.values - self.centres[pairs.components]
+        self.unit = float(np.sqrt(np.average(centred**2, weights=pairs.weights))) or 1.0
+        self.pairs = replace(pairs, values=(centred / self.unit).astype(np.float32))
+        self._judged = self.pairs.select(pairs.weights > FAINT) if pairs.weights.min() <= FAINT else self.pairs
+        places = np.unique(runs.position)
+        size = int(np.clip(FOLD_SHARE * len(places), 1, MOST_IN_FOLD))
+        self.folds = [np.flatnonzero(np.isin(runs.position, places[k * size : (k + 1) * size])) for k in (0, 1)]
+        self.validators: list[FieldNetwork] = []  # for each fold, the networks that have not seen it
+        self.validated_error = np.nan  # theirs on those folds
+        self._layers: list[list[Array]] = []
+
+    def trial(self) -> None:
+        self._train_without_folds(TRIAL_STEPS, len(self.folds))
+
+    def validate(self) -> None:
+        self._train_without_folds(int(VALIDATED_SHARE * self.steps), MEMBERS)
+
+    def finish(self) -> FieldNetwork:
+        self._measure_folds()
+        steps, penalty = (1 - VALIDATED_SHARE) * self.steps, 0.0
+        if self._noisy:
+            steps, penalty = NOISY_SHARE * steps, 1 / (PRIOR_VARIANCE * len(self.pairs))
+        pairs = zip(self._layers, self.rng.spawn(MEMBERS), strict=True)
+        tasks = [partial(training.train, layers, self.pairs, int(steps), rng, penalty) for layers, rng in pairs]
+        self._layers = progress.side_by_side(tasks)
+        return self._network(self._layers)
+
+    def estimate(self, fresh: Pairs) -> Estimate:
+        """After `finish`. `fresh` are places at new points, whose values are not used."""
+        seen = self._judged.thinned(MEASURED)
+        trained = np.average((_each(self._layers, seen).mean(axis=0) - seen.values) ** 2, weights=seen.weights)
+        variance = np.average(_each(self._layers, fresh).var(axis=0, ddof=1), weights=fresh.weights)
+        counts = np.vstack([np.ones(len(self._excess)), self.rng.poisson(1.0, (RESAMPLES, len(self._excess))) + 1e-9])
+        shared = np.maximum(counts @ self._excess / (counts @ self._disagreement + 1e-300) - 1 / 2, 0)
+        errors = np.sqrt(trained + (shared + 1 / MEMBERS) * variance)
+        # Noise that is measured directly needs no formula.
+        reach = 1.645 * np.hypot(np.log(errors).std(), max(MISMATCH * (1 - trained / errors[0] ** 2), MISMATCH / 3))
+        return Estimate(self.unit * float(errors[0]), (float(np.exp(-reach)), float(np.exp(reach))))
+
+    def _train_without_folds(self, steps: int, count: int) -> None:
+        """Network k leaves out fold k modulo 2."""
+        seen = [self.pairs.select(~np.isin(self.pairs.runs, fold)) for fold in self.folds]
+
+        def train(k: int, rng: np.random.Generator) -> list[Array]:
+            layers = training.initial_layers(self.pairs.rows.shape[1], len(self.centres), rng)
+            return training.train(layers, seen[k % 2], steps, rng)
+
+        self._layers = progress.side_by_side([partial(train, *pair) for pair in enumerate(self.rng.spawn(count))])
+        self.validators = [self._network(self._layers[k::2]) for k in (0, 1)]
+
+    def _measure_folds(self) -> None:
+        """For each held-out run, its squared residual beyond the training runs', and its pair's variance."""
+        seen = self._judged.select(~np.isin(self._judged.runs, np.concatenate(self.folds))).thinned(MEASURED)
+        first, second = (_each(self._layers[k::2], seen).mean(axis=0) - seen.values for k in (0, 1))
+        trained = np.average((first**2 + second**2) / 2, weights=seen.weights)
+        self._noisy = np.average(first * second, weights=seen.weights) > NOISE_CORRELATION * trained
+        excess, disagreement, weight = [], [], 0.0
+        for k, fold in enumerate(self.folds):
+            held = self._judged.select(np.isin(self._judged.runs, fold)).thinned(MEASURED)
+            values, runs = _each(self._layers[k::2], held), np.searchsorted(fold, held.runs)
+            excess.append(np.bincount(runs, held.weights * ((values.mean(axis=0) - held.values) ** 2 - trained)))
+            disagreement.append(np.bincount(runs, held.weights * values.var(axis=0, ddof=1)))
+            weight += held.weights.sum()
+        self._excess, self._disagreement = np.concatenate(excess), np.concatenate(disagreement)
+        self.validated_error = self.unit * float(np.sqrt(max(self._excess.sum() / weight + trained, 0)))
+
+    def _network(self, members: Sequence[list[Array]]) -> FieldNetwork:
+        shift = np.zeros_like(members[0][-1])
+        shift[training.WIDTH] = self.centres
+        return FieldNetwork(tuple((*layers[:-1], self.unit * layers[-1] + shift) for layers in members))
+
+
+def _each(members: Sequence[Sequence[Array]], pairs: Pairs) -> Array:
+    return np.array([training.evaluate(layers, pairs.rows, pairs.components) for layers in members], dtype=float)
+
+
+def values_in_bulk(network: FieldNetwork, rows: Array, components: Array) -> Array:
+    """`network(rows)` in each row's component, to about six digits and several times faster."""
+    total = np.zeros(len(rows))
+    for *hidden, last in network.members:
+        # Single precision would lose the variation of a field with a large mean.
+        shift = np.zeros_like(last)
+        shift[training.WIDTH] = last[training.WIDTH]
+        size = np.abs(last - shift).max() or 1.0
+        varying = training.evaluate([*hidden, (last - shift) / size], rows, components)
+        total += size * varying.astype(float) + last[training.WIDTH, components]
+    return total / len(network.members)
+
+
+def in_bulk(field: Map, points: Array) -> Array:
+    """`field(points)`, with every field network in it evaluated in the same way."""
+    if isinstance(field, Chain):
+        return reduce(lambda x, step: in_bulk(step, x), field.steps, points)
+    if not isinstance(field, AtPlaces):
+        return np.asarray(field(points))
+    walls = None if field.wall is None else in_bulk(field.wall, points)
+
+    def block(part: slice) -> Array:
+        rows = field.rows(points[part], None if walls is None else walls[part])
+        values = values_in_bulk(field.network, rows, np.resize(field.components, len(rows)))
+        return values.reshape(-1, len(field.places))
+
+    parts = blocks(len(points), len(field.places), 4 * training.CANDIDATES)
+    return np.vstack(progress.side_by_side([partial(block, part) for part in parts]))
