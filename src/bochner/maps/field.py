@@ -8,7 +8,6 @@ import numpy as np
 from bochner.arrays import Array
 from bochner.maps.base import Map, Tensor
 from bochner.maps.elementary import Affine
-from bochner.maps.perceptron import ACTIVATIONS
 from bochner.records import record
 
 # The activation and the residual sum cost this many multiplications of a matrix product, for each unit.
@@ -19,10 +18,15 @@ CACHED = 12_288
 
 def outputs(xp: Any, layers: Sequence[Any], z: Any) -> Any:
     """One residual network. Each layer sees the one before it and all of `z`, whose first column is 1."""
-    h = ACTIVATIONS["gate"](xp, z @ layers[0])
+    h = _gate(xp, z @ layers[0])
     for layer in layers[1:-1]:
-        h = h + ACTIVATIONS["gate"](xp, xp.concatenate([h, z], axis=1) @ layer)
+        h = h + _gate(xp, xp.concatenate([h, z], axis=1) @ layer)
     return xp.concatenate([h, z], axis=1) @ layers[-1]
+
+
+def _gate(xp: Any, x: Any) -> Any:
+    """Shaped like SiLU and as accurate here, but algebraic and so cheaper. A sharper bend generalises worse."""
+    return (x / xp.sqrt(4 * (x * x) + 48) + 0.5) * x
 
 
 @record("field network")

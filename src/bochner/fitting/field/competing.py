@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bochner.arrays import Array, blocks, rms, squares
+from bochner.arrays import Array, blocks
 from bochner.fitting.field.assembly import LABEL, assembled
 from bochner.fitting.field.distilling import distil
 from bochner.fitting.field.setting import Setting
@@ -22,7 +22,7 @@ from bochner.spaces.outputs.places import Places
 from bochner.spaces.outputs.reduction import ColumnBlocks
 
 # The trial, and then the validated networks, must come within these factors of the other members to go on.
-TRIAL_REACH, VALIDATED_REACH = 4.0, 1.8
+TRIAL_REACH, VALIDATED_REACH = 10.0, 2.0
 # The network, which is slow to evaluate, is kept if it lowers the error by the first factor. The other members stay
 # beside it if they lower it by the second.
 WORTH, WORTH_BESIDE = 1.1, 1.05
@@ -30,6 +30,8 @@ WORTH, WORTH_BESIDE = 1.1, 1.05
 MOVING = 3.0
 # Each value counts for at least this share of the mean weight, so that none is left untrained.
 LEAST_WEIGHT = 0.1
+# A part of an error that is below this share of it cannot be told from the noise.
+LEAST_SIGNAL = 0.15
 
 
 @dataclass(frozen=True)
@@ -46,32 +48,30 @@ class Contest:
         ensemble, alone = self._ensemble, not self.others.terms
         for stage, reach in [(ensemble.trial, TRIAL_REACH), (ensemble.validate, VALIDATED_REACH)][alone:]:
             stage()
-            own, theirs = self._residuals()
-            sizes = [self._norms(residuals.residuals) for residuals in (own, theirs)]
-            # Sums of norms, since a single run can dominate a mean square.
-            if not alone and (ratio := sizes[0].sum() / sizes[1].sum()) > reach:
-                return self._beaten(ratio * self.others.held_out.error, ", stopped early")
+            tested = self._tested()
+            if not alone and tested.ratio > reach:
+                own, theirs = np.sqrt(tested.products.sum(axis=0).diagonal())
+                return self._beaten(own / theirs * self.others.held_out.error, ", stopped early")
 
         field = self._field(ensemble.finish())
         estimate = ensemble.estimate(self.setting.at_new_points(self._pairs.thinned(MEASURED)))
-        # From the weighted root mean square to the quantity's norm.
-        known = np.mean(~np.isnan(self._held_values) * self._weights * self.fitted)
-        in_norm = rms(sizes[0][:, None]) / (np.sqrt(np.mean(own.residuals**2 * self._weights) / known) or 1.0)
-        errors, correlation = np.array([in_norm * estimate.error, self.others.held_out.error]), 0.0
-        if not alone:
-            both = self._norms(own.residuals + theirs.residuals)
-            correlation = (both @ both - sum(s @ s for s in sizes)) / (2 * np.prod([np.linalg.norm(s) for s in sizes]))
-        weight, error = (1.0, errors[0]) if alone else _blend(errors, max(correlation, 0))
-        if not alone and WORTH * error > errors[1]:
+        # From a weighted root mean square over the places to the quantity's norm.
+        products = tested.products.mean(axis=0)
+        sizes, known = np.sqrt(products.diagonal()) + 1e-300, ~np.isnan(self._held_values) & self.fitted
+        in_norm = sizes[0] / (np.sqrt(np.sum(tested.own**2 * self._weights) / np.sum(known * self._weights)) or 1.0)
+        errors, noise = np.array([in_norm * estimate.error, self.others.held_out.error]), in_norm * estimate.noise
+        weight, error = (1.0, errors[0]) if alone else _blend(errors, products / np.outer(sizes, sizes), noise)
+        if not weight:
             return self._beaten(errors[0])
 
-        network = distil(field.at, self._weights, self.setting, estimate.error)
         basis = self.others.reduced.basis
+        activity = [np.sqrt(np.mean(own**2, axis=0)) for own in (tested.own, tested.theirs) if own.any()]
+        network = distil(field.at, self._weights, self.setting, _above(estimate.error, estimate.noise), activity)
         deviations = np.sqrt(np.einsum("r,rk,rk->k", network.variances, network.vectors, network.vectors))
         still = ~self.fitted | (~basis.vectors.any(axis=0) & (deviations < MOVING * estimate.error))
-        network.vectors[:, still], network.offset[still], own.residuals[:, still] = 0, basis.offset[still], 0
-        shares = np.array([weight, 1 - weight]) * errors / [rms(s[:, None]) or 1.0 for s in sizes]
-        missed = HeldOut(own.rows, shares[0] * own.residuals + shares[1] * theirs.residuals)
+        network.vectors[:, still], network.offset[still], tested.own[:, still] = 0, basis.offset[still], 0
+        shares = np.array([weight, 1 - weight]) * errors / sizes
+        missed = HeldOut(self._held_rows, shares[0] * tested.own + shares[1] * tested.theirs)
         error = float(np.hypot(error, weight * in_norm * network.loss))
         found = assembled(self.others, network, weight, self.complete, missed, error, self.gram)
         candidates = [replace(c, weight=c.weight * (1 - weight)) for c in self.others.candidates]
@@ -115,22 +115,37 @@ class Contest:
     def _held_values(self) -> Array:
         return np.hstack([self.values[:, part][self._held_rows] for part in blocks(*self.values.shape[::-1])])
 
-    def _residuals(self) -> tuple[HeldOut, HeldOut]:
-        """Whole fields, of the networks that have not seen a run, and of the other members. They are 0 in gaps."""
+    def _tested(self) -> "_Tested":
         rows, own = self._held_rows, -self._held_values
         for fold, network in zip(self._ensemble.folds, self._ensemble.validators, strict=True):
             if (chosen := np.isin(rows, fold)).any():
-                own[chosen] += in_bulk(
-                    self._field(network).at(np.arange(own.shape[1])), self.setting.runs.points[rows[chosen]]
-                )
-        theirs = self.others.held_out.at(rows) @ self.others.reduced.basis.vectors
+                everywhere = self._field(network).at(np.arange(own.shape[1]))
+                own[chosen] += in_bulk(everywhere, self.setting.runs.points[rows[chosen]])
         counted = ~np.isnan(own) & self.fitted
-        return HeldOut(rows, np.where(counted, own, 0)), HeldOut(rows, theirs * counted)
+        own, theirs = (
+            np.where(counted, own, 0),
+            self.others.held_out.at(rows) @ self.others.reduced.basis.vectors * counted,
+        )
+        products = np.array([inner_products(np.array(pair), self.gram) for pair in zip(own, theirs, strict=True)])
+        return _Tested(own, theirs, products / self.others.reduced.scale**2)
 
-    def _norms(self, fields: Array) -> Array:
-        """In the units of the other members' coordinates."""
-        norms = squares(fields) if self.gram is None else inner_products(fields, self.gram).diagonal()
-        return np.sqrt(np.maximum(norms, 0)) / self.others.reduced.scale
+
+class _Tested(NamedTuple):
+    """Whole fields of residuals on held-out runs, of the networks and of the other members. They are 0 in gaps."""
+
+    own: Array
+    theirs: Array
+    products: Array  # (n, 2, 2) of the two, in the units of the other members' coordinates
+
+    @property
+    def ratio(self) -> float:
+        """Of the networks' error to the others', without what they share, such as noise.
+
+        It is the lower of that of the root mean squares, which a single run can dominate, and that of the means.
+        """
+        sizes = np.sqrt(self.products[:, [0, 1], [0, 1]])
+        own, theirs = _above(sizes, np.sqrt(np.maximum(self.products[:, 0, 1:], 0))).T + 1e-300
+        return float(min(own.sum() / theirs.sum(), np.linalg.norm(own) / np.linalg.norm(theirs)))
 
 
 def sampled_values(values: ColumnBlocks, seed: int) -> tuple[Array, Array, Array]:
@@ -146,10 +161,18 @@ def sampled_values(values: ColumnBlocks, seed: int) -> tuple[Array, Array, Array
     return runs, nodes, entries
 
 
-def _blend(errors: Array, correlation: float) -> tuple[float, float]:
-    """The weight of the first of two models that minimises the error, and that error."""
-    covariance = np.outer(errors, errors) * [[1, correlation], [correlation, 1]]
+def _above(error: Any, noise: Any) -> Any:
+    """The part of an error that is not noise."""
+    return np.sqrt(np.maximum(error**2 - noise**2, (LEAST_SIGNAL * error) ** 2))
+
+
+def _blend(errors: Array, correlations: Array, noise: float) -> tuple[float, float]:
+    """The network's weight beside the other members, and the error of that blend."""
+    covariance = np.outer(errors, errors) * np.maximum(correlations, 0)
+    covariance[[0, 1], [1, 0]] = min(max(covariance[0, 1], noise**2), errors.prod())
     apart = covariance[0, 0] + covariance[1, 1] - 2 * covariance[0, 1]
     weight = float(np.clip((covariance[1, 1] - covariance[0, 1]) / (apart + 1e-300), 0, 1))
     error = float(np.sqrt(np.array([weight, 1 - weight]) @ covariance @ [weight, 1 - weight]))
-    return (weight, error) if WORTH_BESIDE * error < errors[0] else (1.0, float(errors[0]))
+    if WORTH_BESIDE * _above(error, noise) > _above(errors[0], noise):
+        weight, error = 1.0, float(errors[0])
+    return (weight, error) if WORTH * _above(error, noise) < _above(errors[1], noise) else (0.0, float(errors[1]))

@@ -5,7 +5,7 @@ whose values predict all the others, so the map evaluates the network only there
 network's predictions need, however few the runs were.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,8 +26,8 @@ FEWEST_POINTS, MOST_POINTS, POINTS_A_PIVOT, TESTED = 512, 2_400, 4, 384
 MOST_PIVOTS = 900
 # So many values take under a second, and so are always sampled.
 FREE_VALUES = 1_000_000
-# The covariance is formed among this many places. Whole fields at a few points then carry the basis to the rest.
-MOST_PLACES = 2_500
+# Likewise for the places among which it is formed. Whole fields at some points then carry the basis to the rest.
+FEWEST_PLACES, MOST_PLACES, PLACES_A_PIVOT = 2_500, 8_000, 8
 # The network is evaluated in single precision, so smaller losses cannot be resolved.
 ROUND_OFF = 2e-6
 
@@ -61,27 +61,33 @@ def distil(
     weights: Array,
     setting: Setting,
     error: float,
+    activity: Sequence[Array] = (),
     present: Callable[[Array, Array], Array] | None = None,
 ) -> Distilled:
     """`at(nodes)` is the network at some flat values, and `weights` (K,), of mean 1, are theirs in the norm.
 
-    `present(points, nodes)` says which values count.
+    Each of `activity` (K,) is large where the field is hard to follow. `present(points, nodes)` says which values
+    count.
     """
     progress.note("distilling the field network")
     rng, size = np.random.default_rng(0), len(weights)
-    nodes, others = (np.sort(rng.permutation(size)[:MOST_PLACES]) for _ in range(2))
-    tested, points, roots = setting.new_points[:TESTED], setting.wide_points[:MOST_POINTS], np.sqrt(weights[nodes])
-    counted = 1.0 if present is None else present(tested, nodes)
-    first = max(FEWEST_POINTS, FREE_VALUES // len(nodes))
-    sample, truth = (in_bulk(at(nodes), own) * roots for own in (points[:first], tested))
-    tolerance = max(LOSS * error, ROUND_OFF * sample.std())
-    while True:
-        mean = sample.mean(axis=0)
+    tested, points = setting.new_points[:TESTED], setting.wide_points[:MOST_POINTS]
+    importance = 1 + sum(2 * own / (own.mean() or 1.0) for own in (np.sqrt(weights) * own for own in activity))
+    draws, known = rng.random((2, size)), np.zeros((0, 0))
+    places = size if size <= 2 * FEWEST_PLACES else FEWEST_PLACES
+    count = min(len(points), max(FEWEST_POINTS, FREE_VALUES // places))
+    while known.shape != (TESTED + count, places):
+        nodes, roots = _sampled_places(weights, importance, draws[0], places)
+        known = _grown(known, at, np.vstack([tested, points[:count]]), nodes)
+        counted = 1.0 if present is None else present(tested, nodes)
+        truth, sample = np.vsplit(known * roots, [TESTED])
+        mean, tolerance = sample.mean(axis=0), max(LOSS * error, ROUND_OFF * sample.std())
         pivots, factor = _pivots(sample - mean, truth - mean, counted, tolerance)
-        wanted = min(len(points), int(1.2 * POINTS_A_PIVOT * len(pivots)))
-        if len(sample) >= min(len(points), POINTS_A_PIVOT * len(pivots)):
-            break
-        sample = np.vstack([sample, in_bulk(at(nodes), points[len(sample) : wanted]) * roots])
+        # Asking for more than is needed now saves a round, and the pivots are cut off at half the points.
+        if count < POINTS_A_PIVOT * len(pivots):
+            count = min(len(points), int((2.5 if 2.1 * len(pivots) > count else 1.2) * POINTS_A_PIVOT * len(pivots)))
+        if places < PLACES_A_PIVOT * len(pivots):
+            places = min(size, MOST_PLACES, int(1.2 * PLACES_A_PIVOT * len(pivots)))
 
     modes, deviations, rotation = linalg.svd(factor, full_matrices=False)
     to_modes = linalg.solve_triangular(factor[pivots], rotation.T * deviations, lower=True, trans="T")
@@ -91,14 +97,35 @@ def distil(
     at_pivots, recover = at(nodes[pivots]), Affine(roots[pivots, None] * to_modes, -mean[pivots] @ to_modes)
     offset, vectors = mean, unit * modes[:, :rank].T
     if size == len(nodes):
-        offset, vectors, others = offset / roots, vectors / roots, nodes
+        back = np.argsort(nodes)
+        offset, vectors = (offset / roots)[back], (vectors / roots)[:, back]
     else:
         offset, vectors = _everywhere(at, size, points, sample, np.vstack([offset, vectors]), tolerance)
-        truth = in_bulk(at(others), tested) * np.sqrt(weights[others])
-        counted = 1.0 if present is None else present(tested, others)
-    predicted = offset[others] + recover(in_bulk(at_pivots, tested)) @ vectors[:, others]
-    loss = _rms(predicted * np.sqrt(weights[others]) - truth, counted)
+        nodes, roots = _sampled_places(weights, importance, draws[1], FEWEST_PLACES)
+        truth, counted = in_bulk(at(nodes), tested) * roots, 1.0 if present is None else present(tested, nodes)
+    predicted = offset[nodes] + recover(in_bulk(at_pivots, tested)) @ vectors[:, nodes]
+    loss = _rms(predicted * roots - truth, counted)
     return Distilled(at_pivots, recover, offset, vectors, (deviations[:rank] / unit) ** 2, loss)
+
+
+def _sampled_places(weights: Array, importance: Array | int, draws: Array, count: int) -> tuple[Array, Array]:
+    """By priority sampling, so a larger count only adds places. With factors that keep mean squares unbiased."""
+    importance = np.broadcast_to(importance, weights.shape)
+    priorities = importance / (1 - draws)
+    order = np.argsort(-priorities, kind="stable")
+    nodes, threshold = order[:count], priorities[order[count]] if count < len(order) else 0.0
+    return nodes, np.sqrt(weights[nodes] * np.maximum(1, threshold / importance[nodes]) * count / len(order))
+
+
+def _grown(known: Array, at: Callable[[Array], AtPlaces], points: Array, nodes: Array) -> Array:
+    """The network at these points and nodes, of which `known` has the first few."""
+    values, (rows, columns) = np.empty((len(points), len(nodes))), known.shape
+    values[:rows, :columns] = known
+    if rows < len(points):
+        values[rows:] = in_bulk(at(nodes), points[rows:])
+    if rows and columns < len(nodes):
+        values[:rows, columns:] = in_bulk(at(nodes[columns:]), points[:rows])
+    return values
 
 
 def _pivots(sample: Array, truth: Array, counted: Array | float, tolerance: float) -> tuple[Array, Array]:

@@ -140,7 +140,14 @@ class Remeshed:
         gram = None if self.quantity.norm == "Euclidean" else self.quantity.gram("l2")
         # Without common places nothing is predicted on the common mesh, and any basis will do.
         wanted = np.inf if geometry.placeless else unaided
-        network = distil(at, self._weights(self.quantity), setting, min(wanted, ensemble.unit), present)
+        network = distil(
+            at,
+            self._weights(self.quantity),
+            setting,
+            min(wanted, ensemble.unit),
+            [np.sqrt(np.mean(missed.residuals**2, axis=0))],
+            present,
+        )
         unaided = float(np.hypot(unaided, 0 if geometry.placeless else network.loss))
 
         # Norms on the common mesh are scaled so that a root mean square over the runs' own nodes carries over.

@@ -39,6 +39,8 @@ NOISE_CORRELATION = 0.8
 PRIOR_VARIANCE, NOISY_SHARE = 0.1, 0.4
 # How far, in logarithm, the true error strays from the formula. Set from the benchmark's tuning problems.
 MISMATCH = 0.2
+# The networks of a pair also share the lack of a fold, so only this much of their β holds for the final ones.
+CARRIED_OVER = 0.6
 RESAMPLES = 200
 
 
@@ -46,6 +48,7 @@ RESAMPLES = 200
 class Estimate:
     error: float  # the weighted root mean square over the places
     interval: tuple[float, float]  # 90%, as multiples of the error
+    noise: float  # the part of it that is in the runs themselves, where that shows
 
 
 class Ensemble:
@@ -87,11 +90,12 @@ class Ensemble:
         trained = np.average((_each(self._layers, seen).mean(axis=0) - seen.values) ** 2, weights=seen.weights)
         variance = np.average(_each(self._layers, fresh).var(axis=0, ddof=1), weights=fresh.weights)
         counts = np.vstack([np.ones(len(self._excess)), self.rng.poisson(1.0, (RESAMPLES, len(self._excess))) + 1e-9])
-        shared = np.maximum(counts @ self._excess / (counts @ self._disagreement + 1e-300) - 1 / 2, 0)
+        shared = CARRIED_OVER * np.maximum(counts @ self._excess / (counts @ self._disagreement + 1e-300) - 1 / 2, 0)
         errors = np.sqrt(trained + (shared + 1 / MEMBERS) * variance)
         # Noise that is measured directly needs no formula.
         reach = 1.645 * np.hypot(np.log(errors).std(), max(MISMATCH * (1 - trained / errors[0] ** 2), MISMATCH / 3))
-        return Estimate(self.unit * float(errors[0]), (float(np.exp(-reach)), float(np.exp(reach))))
+        interval, noise = (float(np.exp(-reach)), float(np.exp(reach))), float(np.sqrt(trained) * self._noisy)
+        return Estimate(self.unit * float(errors[0]), interval, self.unit * noise)
 
     def _train_without_folds(self, steps: int, count: int) -> None:
         """Network k leaves out fold k modulo 2."""
@@ -152,7 +156,7 @@ def in_bulk(field: Map, points: Array) -> Array:
     walls = None if field.wall is None else in_bulk(field.wall, points)
 
     def block(part: slice) -> Array:
-        rows = field.rows(points[part], None if walls is None else walls[part])
+        rows = field.rows(points[part], None if walls is None else walls[part]).astype(np.float32)
         values = values_in_bulk(field.network, rows, np.resize(field.components, len(rows)))
         return values.reshape(-1, len(field.places))
 
