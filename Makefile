@@ -22,6 +22,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/categories.py
 	$(BIN)/python benchmarks/suspects.py
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/fields.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

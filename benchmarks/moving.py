@@ -1,18 +1,21 @@
 """Problems whose features move: shocks, peaks, plumes, and shapes that each have their own mesh."""
 
+import runpy
 from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import skfem
 from cases import generated
-from scipy.spatial import Delaunay
-from skfem.helpers import dot, grad, sym_grad
+from skfem.helpers import sym_grad
 from skfem.models.elasticity import linear_elasticity, linear_stress, plane_stress
-from skfem.models.poisson import laplace, mass
+from skfem.models.poisson import mass
 
 import bochner
 
-TEST_SHAPES = 200
+TEST_SHAPES, TESTED = 200, {}
+example = SimpleNamespace(**runpy.run_path(Path(__file__).resolve().parents[1] / "examples" / "pin.py"))
 
 
 def tube(seed):
@@ -114,65 +117,36 @@ class Shapes:
     test_values: list
     test_meshes: list
     inputs: list
+    ellipse: object  # from a point to the centre, half-axes and angle of its hole, for the peer that morphs
 
     def error(self, predicted):
         truth = np.concatenate(self.test_values)
         return float(np.linalg.norm(np.concatenate(predicted) - truth) / np.linalg.norm(truth))
 
 
-def shapes(solve, box, runs, seed):
+def shapes(solve, box, runs, seed, ellipse):
     def draw(count, rng):
         params = rng.uniform(*np.transpose(box), (count, len(box)))
         meshes, values = zip(*map(solve, params), strict=True)
         return params, list(values), [bochner.Mesh(mesh.p.T, mesh.t.T) for mesh in meshes]
 
-    return Shapes(*draw(runs, np.random.default_rng(seed)), *draw(TEST_SHAPES, np.random.default_rng(12345)), box)
-
-
-def square_with_hole(centre, axes, angle, step=0.023):
-    """A new mesh of the unit square without an ellipse, with finer rings round that. The ellipse's nodes are first."""
-    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    rings, offset, spacing = [], 0.0, step / 4
-    while spacing < step:
-        fine = np.linspace(0, 2 * np.pi, 2000)
-        curve = (axes + offset) * np.column_stack([np.cos(fine), np.sin(fine)])
-        length = np.r_[0, np.cumsum(np.linalg.norm(np.diff(curve, axis=0), axis=1))]
-        count = round(length[-1] / spacing)
-        phase = np.interp((np.arange(count) + len(rings) % 2 / 2) / count, length / length[-1], fine)
-        rings.append(centre + (axes + offset) * np.column_stack([np.cos(phase), np.sin(phase)]) @ turn)
-        outermost, offset, spacing = axes + offset + 0.7 * step, offset + spacing, 1.25 * spacing
-    side = np.linspace(0, 1, round(1 / step) + 1)
-    grid = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
-    edge = np.isin(grid, [0, 1]).any(axis=1)
-    grid[~edge] += np.random.default_rng(round(1e9 * sum(centre))).uniform(-0.2, 0.2, (np.sum(~edge), 2)) * step
-    points = np.vstack([*rings, grid[np.linalg.norm((grid - centre) @ turn.T / outermost, axis=1) > 1]])
-    cells = Delaunay(points).simplices
-    return skfem.MeshTri(points.T.copy(), cells[cells.max(axis=1) >= len(rings[0])].T.copy()), len(rings[0])
+    if solve.__qualname__ not in TESTED:
+        TESTED[solve.__qualname__] = draw(TEST_SHAPES, np.random.default_rng(12345))
+    return Shapes(*draw(runs, np.random.default_rng(seed)), *TESTED[solve.__qualname__], box, ellipse)
 
 
 def pin(seed):
-    """The temperature round a hot elliptical pin in a potential flow."""
-
-    @skfem.BilinearForm
-    def transport(u, v, w):
-        return dot(grad(w.potential), grad(u)) * v
-
-    def solve(p):
-        mesh, on_pin = square_with_hole(p[:2], p[2:4], p[4])
-        basis, x = skfem.Basis(mesh, skfem.ElementTriP1()), mesh.p[0]
-        stiffness, hot = laplace.assemble(basis), np.arange(len(x)) < on_pin
-        potential = skfem.solve(*skfem.condense(stiffness, x=x.copy(), D=np.flatnonzero(np.isin(x, [0, 1]))))
-        system = stiffness + p[5] * transport.assemble(basis, potential=basis.interpolate(potential))
-        return mesh, skfem.solve(*skfem.condense(system, x=1.0 * hot, D=np.flatnonzero(hot | (x == 0))))
-
-    return shapes(solve, [(0.3, 0.45), (0.4, 0.6), (0.08, 0.16), (0.05, 0.1), (-0.8, 0.8), (10, 30)], 60, seed)
+    return shapes(example.solve, list(example.INPUTS.values()), 60, seed, lambda p: (p[:2], p[2:4], p[4]))
 
 
 def hole(seed):
     """The von Mises stress in a stretched plate with an elliptical hole, by quadratic elements."""
 
+    def ellipse(p):
+        return np.array([0.5, p[0]]), p[1:3], p[3]
+
     def solve(p):
-        mesh, _ = square_with_hole(np.array([0.5, p[0]]), p[1:3], p[3], step=0.03)
+        mesh, _ = example.square_with_hole(*ellipse(p), step=0.03)
         basis, material = skfem.Basis(mesh, skfem.ElementVector(skfem.ElementTriP2())), plane_stress(1.0, p[4])
         left, right = (basis.get_dofs(lambda x, at=at: x[0] == at).all("u^1") for at in (0, 1))
         corner, moved = basis.nodal_dofs[1, np.argmin(mesh.p.sum(axis=0))], basis.zeros()
@@ -185,4 +159,4 @@ def hole(seed):
         xx, xy, yy = (skfem.solve(mass.assemble(nodal), load.assemble(nodal, stress=s)) for s in (xx, xy, yy))
         return mesh, np.sqrt(xx**2 - xx * yy + yy**2 + 3 * xy**2)[: mesh.nvertices]
 
-    return shapes(solve, [(0.42, 0.58), (0.1, 0.18), (0.08, 0.14), (-0.6, 0.6), (0.25, 0.35)], 60, seed)
+    return shapes(solve, [(0.42, 0.58), (0.1, 0.18), (0.08, 0.14), (-0.6, 0.6), (0.25, 0.35)], 60, seed, ellipse)

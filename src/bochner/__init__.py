@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from bochner.surrogate.fitting import fit as fit
     from bochner.surrogate.surrogate import Surrogate as Surrogate
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The module of each public name. A test checks that editors, which read the imports above, see the same ones.
 _HOMES = {

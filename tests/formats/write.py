@@ -86,6 +86,17 @@ def undeclared():
     return bochner.fit(params, field(params), method="polynomial", effort="quick")
 
 
+def shapes(remeshed):
+    """A bar of uncertain length, on a mesh that is stretched or made anew."""
+    params = INPUTS.sample(12)
+    grids = [
+        np.meshgrid(np.linspace(0, 2 + a / 2, 5 + remeshed * k % 3), NODES[::2]) for k, (a, _) in enumerate(params)
+    ]
+    meshes = [np.reshape(grid, (2, -1)).T for grid in grids]
+    values = [1 + b * mesh[:, 1] + mesh[:, 0] for (_, b), mesh in zip(params, meshes, strict=True)]
+    return bochner.fit(params, values, INPUTS, effort="quick", mesh=meshes)
+
+
 def store(path):
     """Run 2 fails, and run 4 is pending."""
 
@@ -115,6 +126,8 @@ SAMPLES = {
     "members": members,
     "levels": undeclared,
     "quantities": quantities,
+    "moved": lambda: shapes(False),
+    "remeshed": lambda: shapes(True),
 }
 
 

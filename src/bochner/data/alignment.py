@@ -25,7 +25,7 @@ from bochner.spaces.outputs.quantity import Quantity
 Step: TypeAlias = Callable[[Array], Array]
 # A common grid takes up small features of single runs while the quantity holds fewer numbers than this in all.
 AFFORDABLE = 2e7
-# Up to this share of the runs may have another mesh than all the rest, without the study being one of shapes.
+# Two runs, or up to this share, may have another mesh than all the rest, without the study being one of shapes.
 STRAY = 0.1
 
 
@@ -206,7 +206,7 @@ class Alignment:
             return self._resampled_axis(meshes, usual, name, axis)
         if unmatched and usual.extent > 1:
             moving = all(corresponds(mesh, usual) for mesh in meshes.values())
-            if moving or sum(self.counts[key] for key in unmatched) > STRAY * votes.total():
+            if moving or sum(self.counts[key] for key in unmatched) > max(STRAY * votes.total(), 2):
                 return self._changing_axis(meshes, moving, name, axis)
         for key, order in orders.items():
             step = _interpolating(meshes[key], usual) if order is None else itemgetter(order)

@@ -81,7 +81,7 @@ def distil(
         known = _grown(known, at, np.vstack([tested, points[:count]]), nodes)
         counted = 1.0 if present is None else present(tested, nodes)
         truth, sample = np.vsplit(known * roots, [TESTED])
-        mean, tolerance = sample.mean(axis=0), max(LOSS * error, ROUND_OFF * sample.std())
+        mean, tolerance = sample.mean(axis=0), max(LOSS * error, ROUND_OFF * np.sqrt(sample.var(axis=0).mean()))
         pivots, factor = _pivots(sample - mean, truth - mean, counted, tolerance)
         # Asking for more than is needed now saves a round, and the pivots are cut off at half the points.
         if count < POINTS_A_PIVOT * len(pivots):

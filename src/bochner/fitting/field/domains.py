@@ -16,7 +16,7 @@ from bochner.spaces.outputs.places import Places
 from bochner.spaces.outputs.reduction import Basis
 
 # A depth is simpler than most fields, and gets this share of their steps.
-STEP_SHARE = 0.25
+STEP_SHARE, FEWEST_STEPS = 0.25, 1_500
 # Depths are computed for about this many pairs of run and place.
 SAMPLED = 200_000
 
@@ -36,7 +36,7 @@ def learn_wall(setting: Setting, positions: Sequence[Array], depths: Sequence[Ar
     felt = Wall.felt(distances, reach)
     # It matters most at the wall itself.
     pairs = setting.pairs(runs, scaling(together), 0 * runs, felt, 0.2 + 1 / (1 + felt**2))
-    ensemble = Ensemble(pairs, setting.runs, int(STEP_SHARE * setting.runs.effort.field_steps))
+    ensemble = Ensemble(pairs, setting.runs, max(FEWEST_STEPS, int(STEP_SHARE * setting.runs.effort.field_steps)))
     ensemble.validate()
     field = Field(ensemble.finish(), setting.scaling, scaling, Places((), ()))
     error = ensemble.estimate(setting.at_new_points(pairs.thinned(MEASURED))).error
