@@ -10,7 +10,8 @@ from threadpoolctl import threadpool_limits
 from bochner import progress
 from bochner.arrays import Array
 from bochner.errors import InputError, listing
-from bochner.maps.base import EVALUATED, Map, in_blocks
+from bochner.maps.base import Map
+from bochner.maps.bulk import in_bulk
 from bochner.maps.elementary import Affine, Chain, Sum, chain
 from bochner.maps.polynomials import Polynomials
 from bochner.model.model import Model
@@ -63,7 +64,7 @@ class Sampler:
     def at_draws(self, fitted: Map) -> Array:
         """(REPLICATES, n, …) values of a map at the points of `draws`."""
         with threadpool_limits(1):
-            return np.stack(progress.side_by_side([partial(in_blocks, fitted, own, EVALUATED) for own in self.points]))
+            return np.stack(progress.side_by_side([partial(in_bulk, fitted, own) for own in self.points]))
 
     @cached_property
     def points(self) -> list[Array]:

@@ -20,6 +20,7 @@ from bochner.analysis.sampling import REPLICATES, Sampler
 from bochner.analysis.statistics import aggregate, quadratic_fields, sampling_bar, variance_bar
 from bochner.arrays import Array
 from bochner.errors import InputError
+from bochner.maps.bulk import in_bulk
 from bochner.model.model import FittedQuantity
 from bochner.spaces.inputs.joint import Inputs
 from bochner.spaces.outputs.gram import euclidean_factor
@@ -114,7 +115,7 @@ def variances(sampler: Sampler, sets: Array) -> list[Variances]:
     def sampled(replicate: int) -> None:
         levels = sampler.levels(sampler.affordable(2 + len(sets)), replicate, 2)
         first, second = (model.inputs.from_unit(levels[:, k]) for k in (0, 1))
-        both = model.coordinates(np.vstack([first, second]))
+        both = in_bulk(model.map, np.vstack([first, second]))
         centre = both.mean(axis=0)
         both -= centre
         record_moment(replicate, 0, both, both, 1 / len(both))
@@ -123,7 +124,7 @@ def variances(sampler: Sampler, sets: Array) -> list[Variances]:
             progress.note(f"{k + 1} of {len(sets)}")
             change = np.zeros_like(at_first)
             if members.any():
-                change = model.coordinates(np.where(members, second, first)) - centre - at_first
+                change = in_bulk(model.map, np.where(members, second, first)) - centre - at_first
             record_moment(replicate, 1 + k, at_second, change, 1 / len(first))
             record_moment(replicate, 1 + len(sets) + k, change, change, 1 / len(both))
 

@@ -34,6 +34,7 @@ class Section:
     held_out: Picture
     spread: list[Picture]
     left_out: str = ""
+    has_shapes: bool = False
     figures: list[tuple[Any, ...]] = field(default_factory=list)
     sobol: list[tuple[Any, ...]] = field(default_factory=list)
     bars: list[Picture] = field(default_factory=list)
@@ -98,9 +99,12 @@ class _Contents:
     def _field(self, k: int) -> Section:
         s: Surrogate[Array] = Surrogate(self.s.model.quantity(k), (self.s, k))
         view = plots.canvas(s)
+        if s.model.parts[0].geometry.placeless:
+            return Section(view.quantity.label, embedded(plots.held_out(s)), [])
         components = range(min(view.components, MOST_PICTURED_COMPONENTS))
         spread = [embedded(plots.mean_and_spread(s, c, of_runs=bool(self.no_distribution))) for c in components]
         section = Section(view.quantity.label, embedded(plots.held_out(s)), spread)
+        section.has_shapes = s.model.parts[0].geometry.domain is not None
         if len(components) < view.components:
             section.left_out = f"The first {len(components)} of {view.components} components are drawn."
         if view.kind == "few":

@@ -79,7 +79,9 @@ def held_out(s: Surrogate[Any]) -> Figure:
     left.set(xlabel="simulator", ylabel="surrogate, not trained on that run", title=title)
     errors = np.sort(known.run_errors)
     right.plot(np.linspace(0, 100, len(errors)), errors, color=BLUE)
-    right.axhline(known.error, color=ORANGE, linestyle="--", label=f"root mean square, {known.error:.2g}")
+    # For shapes that differ, these errors are those without a mesh of the shape, and so exceed the model's.
+    level = known.error if part.geometry.wall is None else float(np.sqrt(np.mean(errors**2)))
+    right.axhline(level, color=ORANGE, linestyle="--", label=f"root mean square, {level:.2g}")
     right.set(xlabel="% of runs", ylabel="relative error", title="Error of each held-out run")
     if errors[0] > 0:
         right.set_yscale("log")
@@ -189,7 +191,7 @@ def _over_time(view: Canvas, shown: Sequence[tuple[str, Array, str]]) -> Figure:
     for block, (title, fields, colours) in zip(figure.subfigures(len(shown), squeeze=False).flat, shown, strict=True):
         each = block.subplots(rows, columns, squeeze=False).ravel()
         for axes, step in zip(each, steps, strict=False):
-            painted = view.paint(axes, fields[step], "", cmap=colours, vmin=fields.min(), vmax=fields.max())
+            painted = view.paint(axes, fields[step], "", cmap=colours, vmin=np.nanmin(fields), vmax=np.nanmax(fields))
             axes.set_title(view.step_title(step), fontsize=8.5)
         for axes in each:
             axes.set_axis_off()
@@ -274,7 +276,7 @@ def sensitivity_maps(s: Surrogate[Any], component: int = 0, groups: Any = None) 
     else:
         figure = Figure((9.0, 3.0 + height), layout="constrained")
         top, maps = figure.subfigures(2, squeeze=False, height_ratios=[3.0, height]).flat
-        variance = view.steps(s.variance(), component)
+        variance = view.steps(np.where(s.presence() == 1, s.variance(), 0), component)
         weights = variance / np.where(variance.any(axis=1), variance.sum(axis=1), np.nan)[:, None]
         by_step = [(np.nan_to_num(view.steps(field, component)) * weights).sum(axis=1) for field in totals]
         _index_lines(axes := top.subplots(), view.series(axes, *by_step, axis=view.step_axis), names)
@@ -332,9 +334,9 @@ def comparison(s: Surrogate[Any], point: PointsLike, truth: ArrayLike, component
         return figure
     figure, each = panels(1, 3, 3.6 * view.height, 10.5)
     for axes, field, title in zip(each, (true, predicted), ("Simulator", "Surrogate"), strict=False):
-        painted = view.paint(axes, field, title, vmin=true.min(), vmax=true.max())
+        painted = view.paint(axes, field, title, vmin=np.nanmin(true), vmax=np.nanmax(true))
     figure.colorbar(painted, ax=each[:2], shrink=0.8)
-    largest = np.abs(predicted - true).max()
+    largest = np.nanmax(np.abs(predicted - true))
     missed = view.paint(each[2], predicted - true, "Difference", cmap="RdBu_r", vmin=-largest, vmax=largest)
     figure.colorbar(missed, ax=each[2], shrink=0.8)
     return figure

@@ -417,7 +417,7 @@ class Surrogate(Generic[V]):
 
     @cached_property
     def analysis(self) -> Analysis:
-        if self._whole is not None:
+        if self._whole is not None and not any(part.geometry.placeless for part in self._whole[0].model.parts):
             return self._whole[0].analysis.quantity(self._whole[1])
         self.model.check_places()
         check_distribution(self.inputs, self.model.sample.points)

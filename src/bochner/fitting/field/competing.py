@@ -11,8 +11,9 @@ from bochner.fitting.field.assembly import LABEL, assembled
 from bochner.fitting.field.distilling import distil
 from bochner.fitting.field.setting import Setting
 from bochner.fitting.selection import Selection
+from bochner.maps.bulk import in_bulk
 from bochner.maps.field import FieldNetwork
-from bochner.methods.field.ensemble import MEASURED, Ensemble, in_bulk
+from bochner.methods.field.ensemble import MEASURED, Ensemble
 from bochner.methods.field.pairs import MOST_PAIRS, Pairs, place_scaling
 from bochner.model.geometry import Field, Geometry
 from bochner.model.held_out import HeldOut

@@ -15,9 +15,9 @@ from bochner import progress
 from bochner.arrays import Array, blocks
 from bochner.fitting.field.setting import Setting
 from bochner.maps.base import Map
+from bochner.maps.bulk import in_bulk
 from bochner.maps.elementary import Affine, chain
 from bochner.maps.field import AtPlaces
-from bochner.methods.field.ensemble import in_bulk
 
 # The loss that is aimed at, as a share of the network's own error. Independent of that, it adds 4% to it.
 LOSS = 0.3

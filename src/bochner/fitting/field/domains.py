@@ -11,7 +11,7 @@ from bochner.fitting.field.setting import Setting
 from bochner.maps.elementary import Affine
 from bochner.methods.field.ensemble import MEASURED, Ensemble
 from bochner.methods.field.pairs import place_scaling
-from bochner.model.geometry import WALL_REACH, Domain, Field, Wall
+from bochner.model.geometry import CLEARLY_OUTSIDE, WALL_REACH, Domain, Field, Wall
 from bochner.spaces.outputs.places import Places
 from bochner.spaces.outputs.reduction import Basis
 
@@ -44,19 +44,17 @@ def learn_wall(setting: Setting, positions: Sequence[Array], depths: Sequence[Ar
     return LearnedWall(Wall(field, reach, error), validators, min(1.0, error / (ensemble.validated_error or 1.0)))
 
 
-def distilled_depth(setting: Setting, wall: Wall, positions: Array, error: float) -> Distilled:
-    return distil(lambda nodes: wall.at(positions[nodes]), np.ones(len(positions)), setting, error)
+def distilled_depth(setting: Setting, wall: Wall, positions: Array) -> Distilled:
+    return distil(lambda nodes: wall.at(positions[nodes]), np.ones(len(positions)), setting, wall.error)
 
 
-def domain_of(setting: Setting, depth: Distilled, always: Array, margin: float) -> Domain:
-    """`always` are the positions that all the runs contain, and `margin` is more than the depth's error."""
-    # On a wall that stays where it is the depth is 0, and the least error would put it outside.
-    offset, vectors = depth.offset + margin * always, depth.vectors.copy()
+def domain_of(setting: Setting, depth: Distilled, certain: Array) -> Domain:
+    """`certain` are positions that are known to lie in every shape."""
+    offset, vectors = depth.offset.copy(), depth.vectors.copy()
     coordinates, shares = depth.coordinates(setting.new_points), np.empty(len(offset))
     for part in blocks(len(offset), len(coordinates)):
         shares[part] = np.mean(coordinates @ vectors[:, part] >= -offset[part], axis=0)
-    # What lies in every run and in nearly every predicted shape lies in all.
-    certain = (shares == 1) | (always & (shares > 0.99))
+    certain = certain | (shares == 1)
     offset[certain], vectors[:, certain], shares[certain] = 1, 0, 1
     return Domain(depth.map, Basis(offset, vectors), np.arange(len(offset)), shares)
 
@@ -79,6 +77,8 @@ def domain_of_gaps(setting: Setting, places: Places, missing: Array, follows_inp
         sampled.append(positions[chosen])
         depths.append(np.clip(inside - outside, -1, 1))
     wall = learn_wall(setting, sampled, depths).wall
-    depth, never = distilled_depth(setting, wall, positions, wall.error), np.asarray(missing.all(axis=0))
+    depth, never = distilled_depth(setting, wall, positions), np.asarray(missing.all(axis=0))
     depth.offset[never], depth.vectors[:, never] = -1, 0
-    return domain_of(setting, depth, np.asarray(~missing.any(axis=0)), 0.0).over(columns.ravel())
+    # Beside a place that no run has, the least error of the depth would put a node outside.
+    fixed = ~missing.any(axis=0) & (np.linalg.norm(depth.vectors, axis=0) < CLEARLY_OUTSIDE * wall.error)
+    return domain_of(setting, depth, fixed).over(columns.ravel())

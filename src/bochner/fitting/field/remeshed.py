@@ -18,15 +18,16 @@ from bochner.data.runs import RunTable
 from bochner.fitting.field.assembly import LABEL, assembled
 from bochner.fitting.field.competing import LEAST_WEIGHT
 from bochner.fitting.field.distilling import Distilled, distil
-from bochner.fitting.field.domains import SAMPLED, LearnedWall, distilled_depth, domain_of, learn_wall
+from bochner.fitting.field.domains import SAMPLED, STEP_SHARE, LearnedWall, distilled_depth, domain_of, learn_wall
 from bochner.fitting.field.setting import Setting
 from bochner.fitting.reduced import Reduced
 from bochner.fitting.selection import Selection, constant
+from bochner.maps.bulk import in_bulk, values_in_bulk
 from bochner.maps.elementary import Affine
 from bochner.maps.field import AtPlaces
-from bochner.methods.field.ensemble import FAINT, MEASURED, Ensemble, in_bulk, values_in_bulk
+from bochner.methods.field.ensemble import FAINT, MEASURED, Ensemble
 from bochner.methods.field.pairs import MOST_PAIRS, Pairs, place_scaling
-from bochner.model.geometry import CLEARLY_OUTSIDE, Domain, Field, Geometry, Wall
+from bochner.model.geometry import Domain, Field, Geometry, Wall
 from bochner.model.held_out import HeldOut
 from bochner.model.summary import Candidate
 from bochner.spaces.outputs.boundary import MOST_ADDED, Boundary, covering, with_cells
@@ -90,13 +91,13 @@ def shapes_of(setting: Setting, meshes: Sequence[Mesh], finest: Mesh) -> Shapes:
         )
     depths = progress.side_by_side([partial(own.depth, x) for own, x in zip(boundaries, positions, strict=True)])
     learned = learn_wall(setting, [x[:, first.axes] for x in positions], depths)
-    always = np.ones(mesh.count(), bool)
+    # Beside a wall that stays where it is, the least error of the depth would put a node outside.
+    usual, slack = first.depth(mesh.positions), JUTTING * first.spacing
+    fixed = usual >= -slack
     for boundary in boundaries[:MOST_ADDED]:
-        always[always] = boundary.depth(mesh.positions[always]) >= -JUTTING * boundary.spacing
-    wall = learned.wall
-    depth = distilled_depth(setting, wall, mesh.positions[:, first.axes], wall.error)
-    margin = CLEARLY_OUTSIDE * wall.error + float(Wall.felt(np.array(JUTTING * first.spacing), wall.reach))
-    return Shapes(mesh, boundaries, learned, depth, domain_of(setting, depth, always, margin))
+        fixed[fixed] = np.abs(boundary.depth(mesh.positions[fixed]) - usual[fixed]) <= slack
+    depth = distilled_depth(setting, learned.wall, mesh.positions[:, first.axes])
+    return Shapes(mesh, boundaries, learned, depth, domain_of(setting, depth, fixed))
 
 
 class _Sample(NamedTuple):
@@ -118,7 +119,8 @@ class Remeshed:
 
     def fit(self) -> Selection:
         setting, learned, pairs = self.setting, self.shapes.learned, self._pairs
-        ensemble = Ensemble(pairs, setting.runs, setting.runs.effort.field_steps)
+        steps = setting.runs.effort.field_steps * (1 - STEP_SHARE if learned else 1)
+        ensemble = Ensemble(pairs, setting.runs, int(steps))
         ensemble.validate()
         field = Field(ensemble.finish(), setting.scaling, self._scaling, Places.of(self.quantity))
         estimate = ensemble.estimate(self._fresh())

@@ -15,6 +15,7 @@ from bochner.errors import InputError
 from bochner.inverse.problem.readings import Readings
 from bochner.inverse.problem.sensors import Sensors
 from bochner.maps.base import EVALUATED
+from bochner.maps.bulk import in_bulk
 from bochner.maps.elementary import Affine, followed_by
 from bochner.model.held_out import common_rows
 from bochner.model.model import Model
@@ -138,7 +139,7 @@ def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any) -> Forward:
             cost = narrowed.cost if any(part.geometry.field for part in model.parts) else cost
 
         def block(table: Array, reference: Array) -> Array:
-            read = narrowed(reference)
+            read = in_bulk(narrowed, reference)
             return read if wanted.needs_outputs else np.hstack([read, wanted(table, read)])
 
     def evaluate(table: Array) -> Array:

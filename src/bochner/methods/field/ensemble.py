@@ -11,15 +11,14 @@ where β, the share of the error that the members have in common, comes from the
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
 from bochner import progress
-from bochner.arrays import Array, blocks
-from bochner.maps.base import Map
-from bochner.maps.elementary import Chain
-from bochner.maps.field import AtPlaces, FieldNetwork
+from bochner.arrays import Array
+from bochner.maps.compiled import evaluate
+from bochner.maps.field import FieldNetwork
 from bochner.methods.base import Runs
 from bochner.methods.field import training
 from bochner.methods.field.pairs import Pairs
@@ -131,34 +130,4 @@ class Ensemble:
 
 
 def _each(members: Sequence[Sequence[Array]], pairs: Pairs) -> Array:
-    return np.array([training.evaluate(layers, pairs.rows, pairs.components) for layers in members], dtype=float)
-
-
-def values_in_bulk(network: FieldNetwork, rows: Array, components: Array) -> Array:
-    """`network(rows)` in each row's component, to about six digits and several times faster."""
-    total = np.zeros(len(rows))
-    for *hidden, last in network.members:
-        # Single precision would lose the variation of a field with a large mean.
-        shift = np.zeros_like(last)
-        shift[training.WIDTH] = last[training.WIDTH]
-        size = np.abs(last - shift).max() or 1.0
-        varying = training.evaluate([*hidden, (last - shift) / size], rows, components)
-        total += size * varying.astype(float) + last[training.WIDTH, components]
-    return total / len(network.members)
-
-
-def in_bulk(field: Map, points: Array) -> Array:
-    """`field(points)`, with every field network in it evaluated in the same way."""
-    if isinstance(field, Chain):
-        return reduce(lambda x, step: in_bulk(step, x), field.steps, points)
-    if not isinstance(field, AtPlaces):
-        return np.asarray(field(points))
-    walls = None if field.wall is None else in_bulk(field.wall, points)
-
-    def block(part: slice) -> Array:
-        rows = field.rows(points[part], None if walls is None else walls[part]).astype(np.float32)
-        values = values_in_bulk(field.network, rows, np.resize(field.components, len(rows)))
-        return values.reshape(-1, len(field.places))
-
-    parts = blocks(len(points), len(field.places), 4 * training.CANDIDATES)
-    return np.vstack(progress.side_by_side([partial(block, part) for part in parts]))
+    return np.array([evaluate(layers, pairs.rows, pairs.components) for layers in members], dtype=float)

@@ -1,7 +1,6 @@
-"""Training and evaluating one network of position and inputs, in single precision, on a GPU if JAX finds one."""
+"""Training one network of position and inputs, in single precision, on a GPU if JAX finds one."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from bochner import progress
 from bochner.arrays import Array
+from bochner.maps.compiled import PADDING, blockwise
 from bochner.maps.field import outputs
 from bochner.methods import soap
 from bochner.methods.field.pairs import Pairs
@@ -23,10 +23,6 @@ RATE, MOMENTUM = 0.015, 0.97
 GAIN, LAST_GAIN, FIRST_BIAS, BIAS = 0.7, 0.1, 1.0, 0.3
 # Each round of steps draws its batches from this many pairs. This share is drawn evenly, and the rest by residual.
 ROUND, CANDIDATES, EVEN_SHARE = 500, 32_768, 0.3
-# Rows in one block of evaluation, whose layers then stay in the processor's cache.
-BLOCK = 2_048
-# Columns are padded to a multiple of this, so that similar problems share a compilation.
-PADDING = 4
 
 
 def initial_layers(columns: int, components: int, rng: np.random.Generator) -> list[Array]:
@@ -54,17 +50,6 @@ def train(
     return [np.asarray(s.weights, dtype=float)[: len(layer)] for s, layer in zip(state, layers, strict=True)]
 
 
-def evaluate(layers: Sequence[Array], rows: Array, components: Array) -> Array:
-    """The network's value for each row, in that row's component."""
-    spare = -len(layers[0]) % PADDING
-    weights = jax.device_put([np.float32(np.pad(layer, ((0, spare), (0, 0)))) for layer in layers])
-    padded = np.zeros((len(rows) + -len(rows) % CANDIDATES, rows.shape[1] + spare), np.float32)
-    padded[: len(rows), : rows.shape[1]] = rows
-    progress.checkpoint()
-    parts = [_outputs(weights, padded[start : start + CANDIDATES]) for start in range(0, len(padded), CANDIDATES)]
-    return np.concatenate(parts)[np.arange(len(rows)), components]
-
-
 def _round(weights: Any, pairs: Pairs, rng: np.random.Generator) -> tuple[Any, Any]:
     """Candidates, and (ROUND, BATCH) positions among them. Weights undo the preference for large residuals."""
     count = len(pairs)
@@ -74,7 +59,7 @@ def _round(weights: Any, pairs: Pairs, rng: np.random.Generator) -> tuple[Any, A
         else np.resize(rng.permutation(count), CANDIDATES)
     )
     rows = np.pad(chosen.rows, ((0, 0), (0, len(weights[0]) - chosen.rows.shape[1])))
-    sizes = np.abs(np.asarray(_outputs(weights, rows))[np.arange(CANDIDATES), chosen.components] - chosen.values)
+    sizes = np.abs(np.asarray(blockwise(weights, rows))[np.arange(CANDIDATES), chosen.components] - chosen.values)
     if not np.isfinite(sizes).all():
         raise FloatingPointError("training diverged")
     preference = EVEN_SHARE + (1 - EVEN_SHARE) * sizes / (np.average(sizes, weights=chosen.weights) + 1e-30)
@@ -84,13 +69,6 @@ def _round(weights: Any, pairs: Pairs, rng: np.random.Generator) -> tuple[Any, A
     indicators = np.eye(weights[-1].shape[1], dtype=np.float32)[chosen.components]
     data, batches = jax.device_put(((rows, indicators, chosen.values, np.float32(1 / preference)), batches))
     return data, batches
-
-
-@jax.jit
-def _outputs(layers: Any, rows: Any) -> Any:
-    with jax.default_matmul_precision("highest"):
-        blocks = rows.reshape(-1, BLOCK, rows.shape[1])
-        return jax.lax.map(partial(outputs, jnp, layers), blocks).reshape(len(rows), -1)
 
 
 @jax.jit
