@@ -1,8 +1,9 @@
 """Features that move: the default fit beside the usual peers, a neural operator, and mesh morphing.
 
-python benchmarks/fields.py [PROBLEM ...] [--side ours|usual|operator|patient] [--log results.jsonl]
+python benchmarks/fields.py [PROBLEM ...] [--side ours|usual|operator|patient] [--seeds 0 1 2] [--log results.jsonl]
 
-Our figures are of three training seeds, and the peers' of the first. The operator gets our time on that seed, and the
+Our error is the median of three training seeds. The time, the peers and the ratio are of the first.
+ The operator gets our time on that seed, and the
 patient operator ten times as much. With --log, finished fits are kept in that file and not repeated.
 """
 
@@ -59,9 +60,10 @@ def summarise(rows, names):
     for name in names:
         own = {side: [row for row in rows if (row["side"], row["problem"]) == (side, name)] for side in SIDES}
         if own["ours"]:
-            error, seconds = (np.median([row[key] for row in own["ours"]]) for key in ("error", "seconds"))
+            first = min(own["ours"], key=lambda row: row["seed"])
+            error, seconds = np.median([row["error"] for row in own["ours"]]), first["seconds"]
             theirs = [own[side][0]["error"] if own[side] else np.nan for side in SIDES[1:]]
-            ratio = own["ours"][0]["error"] / np.nanmin([*theirs, np.inf])
+            ratio = first["error"] / np.nanmin([*theirs, np.inf])
             print(f"| {name} | {error:.1e} | {seconds:.0f} | {' | '.join(f'{e:.1e}' for e in theirs)} | {ratio:.2f} |")
     for title, group in [("tuned on", TUNED), ("not tuned on", UNTUNED)]:
         if fits := [row for row in rows if row["side"] == "ours" and row["problem"] in group]:
@@ -76,6 +78,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", default=TUNED + UNTUNED)
     parser.add_argument("--side", choices=SIDES, action="append")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--log", type=Path)
     options = parser.parse_args()
     warnings.simplefilter("ignore", bochner.Warning)
@@ -85,10 +88,10 @@ def main():
             print(f"{name} is left out: {suite.DATA} is missing")
             continue
         for side, measure in zip(SIDES, (ours, usual, operator, patient), strict=True):
-            for seed in range(3 if side == "ours" else 1):
+            for seed in options.seeds if side == "ours" else [0]:
                 key = {"side": side, "problem": name, "seed": seed}
                 if side in (options.side or SIDES) and not any(key.items() <= row.items() for row in rows):
-                    own = [row["seconds"] for row in rows if (row["side"], row["problem"]) == ("ours", name)]
+                    own = [row["seconds"] for row in rows if (key | {"side": "ours"}).items() <= row.items()]
                     rows.append(key | measure(name, seed, own[0] if own else 30))
                     print(rows[-1], flush=True)
                     if options.log:

@@ -139,7 +139,8 @@ def _numbers(request: dict[str, Any], key: str, shape: tuple[int, ...]) -> Array
 
 def _finite(values: Array) -> Any:
     if not np.isfinite(values).all():
-        raise Refusal("InvalidOutput", "The model has no finite value this far outside its inputs' range.", 500)
+        cause = "the point is far outside its inputs' range, or some places are outside that shape"
+        raise Refusal("InvalidOutput", f"The model has no finite value here: {cause}.", 500)
     return values.tolist()
 
 
