@@ -3,6 +3,7 @@
 python benchmarks/scale.py [JOB ...]
 """
 
+import resource
 import subprocess
 import sys
 import tempfile
@@ -67,6 +68,30 @@ def mapped(outputs, traced=False):
         )
 
 
+def moving(side):
+    """A front whose place, size and outline vary, on side² nodes. The peak is that of the whole process."""
+    x, y = np.meshgrid(*[np.linspace(-1, 1, side)] * 2)
+
+    def front(p):
+        angle = np.arctan2(y - 0.15 * p[1], x - 0.15 * p[0])
+        radius = 0.5 + 0.12 * p[2] + 0.05 * p[3] * np.cos(2 * angle) + 0.03 * p[4] * np.sin(3 * angle)
+        return np.tanh((np.hypot(x - 0.15 * p[0], y - 0.15 * p[1]) - radius) / 0.05).ravel()
+
+    params, test = np.split(np.random.default_rng(1).uniform(-1, 1, (600, 5)), [500])
+    with tempfile.TemporaryDirectory() as folder:
+        values = np.lib.format.open_memmap(Path(folder) / "values.npy", "w+", float, (500, side**2))
+        for row, point in zip(values, params, strict=True):
+            row[:] = front(point)
+        started, mesh = time.perf_counter(), np.column_stack([x.ravel(), y.ravel()])
+        s = bochner.fit(params, values, [(-1, 1)] * 5, mesh=mesh)
+    seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    truth = np.array([front(point) for point in test])
+    error = np.linalg.norm(s.predict(test) - truth) / np.linalg.norm(truth)
+    others = min(candidate.error for candidate in s.report.candidates if candidate.method != "field")
+    remark = f"peak {peak:.2f} GB; {s.report.modes} modes; the other members reach {others:.1e}"
+    print(f"| a front, m = 500, d = 5, K = {side**2:,} | {seconds:.1f} s | {error:.1e} | {s.error:.1e} | {remark} |")
+
+
 def layered():
     case = suite.case("layered30")
     report("layered30, Euclidean norm", case.params, case.values, case.test_params, case.test_values)
@@ -80,6 +105,8 @@ JOBS = {
     "runs": lambda: sized(50_000, 20, 1_089),
     "narrow": lambda: mapped(10_000),
     "outputs": lambda: mapped(1_000_000),
+    "front": lambda: moving(50),
+    "large front": lambda: moving(317),
     "memory": lambda: mapped(1_000_000, traced=True),
 }
 

@@ -9,6 +9,7 @@ import skfem
 
 import bochner
 from bochner.data.readers.results import read_result
+from bochner.surrogate.fitting import gathered
 
 INPUTS = bochner.Inputs({"stretch": (1, 2), "slope": (0, 1)})
 PARAMS, NEW = INPUTS.sample(16), np.array([[1.3, 0.4], [1.9, 0.8]])
@@ -111,6 +112,23 @@ def test_a_mesh_of_another_study_is_refused_by_name(change, cause, odd):
     meshes[odd] = change(meshes[odd])
     with pytest.raises(bochner.InputError, match=f"Run {odd} does not fit.*{cause}"):
         bochner.fit(PARAMS, [mesh.points[:, 0] for mesh in meshes], INPUTS, mesh=meshes)
+
+
+@pytest.mark.parametrize("by_quantity", [False, True])
+def test_vectors_on_meshes_of_different_sizes_are_kept(by_quantity):
+    grids = [skfem.MeshTri.init_tensor(np.linspace(0, p[0], 4 + k), np.linspace(0, 1, 4)) for k, p in enumerate(PARAMS)]
+    meshes = [bochner.Mesh(grid.p.T, grid.t.T) for grid in grids]
+    values = {"u": [2 * mesh.points for mesh in meshes], "mass": PARAMS[:, 0]}
+    runs = gathered(PARAMS, values, INPUTS, {"u": meshes} if by_quantity else meshes)
+    assert all(np.array_equal(found, given) for found, given in zip(runs.values["u"], values["u"], strict=True))
+
+
+def test_positions_from_a_table(moving, command):
+    moving.save("model.npz")
+    Path("new.csv").write_text("stretch,slope\n1.5,0.5\n")
+    Path("probes.csv").write_text("Y;u;X\n0,5;9;1,0\n0,25;9;0,5\n")
+    _, printed, _ = command("predict", "model.npz", "new.csv", "--mesh", "probes.csv")
+    assert np.array(printed.splitlines()[1].split(","), float) == pytest.approx([1.0, 0.5])
 
 
 def test_a_store_keeps_each_runs_mesh(scratch, threads):

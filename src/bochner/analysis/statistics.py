@@ -163,13 +163,17 @@ class Statistics:
         return self._over_nodes(levels.size, spread) + self.node_error * (0.5 + 3 / np.sqrt(1 + near))
 
     def exceedance(self, threshold: Array) -> Array:
-        return self._over_nodes(1, lambda values, nodes: _above(values, threshold[nodes]).mean(axis=0))[0]
+        return self._over_nodes(
+            1, lambda values, nodes: _above(values, threshold[nodes], bool(self.domain)).mean(axis=0)
+        )[0]
 
     def exceedance_bar(self, threshold: Array) -> Array:
         missed = self.node_error
 
         def spread(values: Array, nodes: slice) -> Array:
-            low, here, high = (_above(values, threshold[nodes] + k * missed[nodes]) for k in (-1, 0, 1))
+            low, here, high = (
+                _above(values, threshold[nodes] + k * missed[nodes], bool(self.domain)) for k in (-1, 0, 1)
+            )
             moved = np.maximum((low - here).mean(axis=0), (here - high).mean(axis=0))
             estimation = self._law_error * np.sqrt(here.mean(axis=0) * (1 - here.mean(axis=0)))
             return sampling_bar(here) + moved + estimation + (missed[nodes] > 0) / values[0].size
@@ -199,19 +203,19 @@ class Statistics:
 def _quantiles(values: Array, levels: Array) -> Array:
     """Along the last axis, with each draw at the middle of its share. A full sort beats selection in NumPy."""
     values.sort(axis=-1)
-    counts = _present(values)[..., None]
+    counts = _present(values, np.isnan(values[..., -1]).any())[..., None]
     place = np.clip(levels.ravel() * counts - 0.5, 0, counts - 1)
     below, above = (np.take_along_axis(values, index.astype(int), -1) for index in (np.floor(place), np.ceil(place)))
     return below + (above - below) * (place % 1)
 
 
-def _above(values: Array, threshold: Array) -> Array:
-    return np.count_nonzero(values > threshold[:, None, None], axis=2).T / _present(values).T
+def _above(values: Array, threshold: Array, partial: bool) -> Array:
+    return np.count_nonzero(values > threshold[:, None, None], axis=2).T / _present(values, partial).T
 
 
-def _present(values: Array) -> Array:
-    """How many are not NaN along the last axis."""
-    return np.asarray(np.count_nonzero(values == values, axis=-1))
+def _present(values: Array, partial: Any) -> Array:
+    """How many are not NaN along the last axis. Unless they are `partial`, none is."""
+    return values.shape[-1] - (np.isnan(values).sum(axis=-1) if partial else np.zeros(values.shape[:-1], int))
 
 
 def checked_levels(levels: Any) -> Array:

@@ -146,7 +146,7 @@ class Alignment:
             meshes = {key: own[key].axes[axis] for key in self._kept}
             placed = {key: mesh for key, mesh in meshes.items() if mesh is not None}
             if not self._is_axis(meshes):
-                self._keep_usual({key: f"shape {own[key].shape}" for key in self._kept})
+                self._keep_usual({key: f"shape {_shape_beside_meshes(own[key], axis)}" for key in self._kept})
                 axes[axis], layout[axis] = None, own[self._kept[0]].layout[axis]
                 continue
             name = next(iter(placed.values())).name
@@ -280,6 +280,14 @@ def _on_grid(values: Array, grid: Array, target: Array) -> Array:
     return np.where((values == grid[:, None]).all(axis=0), target[:, None], resampled(values, grid, target))
 
 
+def _shape_beside_meshes(quantity: Quantity, axis: int) -> str:
+    """With n for each other axis that has positions, since those may differ between runs."""
+    placed = [mesh is not None and k != axis for k, mesh in enumerate(quantity.axes)]
+    if not any(placed):
+        return str(quantity.shape)
+    return f"({', '.join('n' if own else str(size) for own, size in zip(placed, quantity.layout, strict=True))})"
+
+
 def _kind(mesh: Mesh) -> str:
     """A flat mesh and a curved surface are of one kind, since a plate may bend."""
     dimension = mesh.extent if mesh.cells is None else mesh.cells.shape[1] - 1
@@ -346,21 +354,25 @@ class Stacked(NamedTuple):
     own_meshes: tuple[dict[str, OwnMesh], ...]
 
 
-def stacked(results: Sequence[Result], names: Sequence[object]) -> Stacked:
-    """The results as flat rows. One that does not fit is refused by name."""
-    keys, layouts = [], dict[Hashable, Layout]()
-    for result in results:
-        keys.append(result.layout.digest)
-        layouts.setdefault(keys[-1], result.layout)
+def stacked(results: Iterable[Result], names: Sequence[object]) -> Stacked:
+    """The results as flat rows. One that does not fit is refused by name.
+
+    Results that come one at a time are not kept, so a mesh that they share is held only once.
+    """
+    keys, values, layouts = [], [], dict[Hashable, Layout]()
     by_layout = defaultdict[Hashable, list[Array]](list)
-    for key, result in zip(keys, results, strict=True):
+    for result in results:
+        keys.append(key := result.layout.digest)
+        values.append(result.values)
         by_layout[key].append(result.values)
+        if key not in layouts:
+            layouts[key] = result.layout.sharing_cells(next(iter(layouts.values()), result.layout))
     alignment = Alignment(layouts, Counter(keys), by_layout.__getitem__)
     if odd := [(name, alignment.odd[key]) for name, key in zip(names, keys, strict=True) if key in alignment.odd]:
         others = f" The same goes for {listing(name for name, _ in odd[1:])}." if len(odd) > 1 else ""
         raise InputError(f"{odd[0][0]} does not fit the other runs: {odd[0][1]}.{others}")
-    rows = np.empty((len(results), alignment.outputs.size))
-    for row, key, result in zip(rows, keys, results, strict=True):
-        row[:] = alignment.row(key, result.values)
-    own = tuple(alignment.own_meshes(key, result.values) for key, result in zip(keys, results, strict=True))
+    rows = np.zeros((len(keys), alignment.outputs.size))
+    for row, key, flat in zip(rows, keys, values, strict=True):
+        row[:] = alignment.row(key, flat)
+    own = tuple(alignment.own_meshes(key, flat) for key, flat in zip(keys, values, strict=True))
     return Stacked(alignment.outputs, rows, tuple(alignment.notes), own)

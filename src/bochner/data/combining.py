@@ -18,14 +18,30 @@ from bochner.spaces.inputs.joint import Inputs
 from bochner.spaces.outputs.mesh import Mesh
 
 
-def has_mesh_for_each_run(values: Any, mesh: Any) -> bool:
+def mesh_for_each_run(values: Any, mesh: Any) -> list[Any] | None:
+    """None unless `mesh` is a list with an entry for each run, or a dict by quantity with such a list in it."""
+    if not isinstance(mesh, Mapping):
+        return mesh if _is_one_a_run(values, mesh) else None
+
+    def own_values(name: str) -> Any:
+        return values.get(name, values) if isinstance(values, Mapping) else values
+
+    lists = {name: own for name, own in mesh.items() if _is_one_a_run(own_values(name), own)}
+    if not lists:
+        return None
+    return [{**mesh, **dict(zip(lists, row, strict=True))} for row in zip(*lists.values(), strict=True)]
+
+
+def _is_one_a_run(values: Any, mesh: Any) -> bool:
     if not isinstance(mesh, list) or not mesh or isinstance(mesh[0], Real):
         return False
     columns = list(values.values()) if isinstance(values, Mapping) else [values]
     if not all(has_rows(column) and len(column) == len(mesh) for column in columns):
         return False
     first = mesh[0]
-    return isinstance(first, Mesh | tuple | Mapping) or any(len(first) in np.shape(next(iter(c))) for c in columns)
+    runs = [next(iter(column)) for column in columns]
+    arrays = [own for run in runs for own in (run.values() if isinstance(run, Mapping) else [run])]
+    return isinstance(first, Mesh | tuple | Mapping) or any(len(first) in np.shape(own) for own in arrays)
 
 
 def on_own_meshes(params: Any, values: Any, meshes: Sequence[Any]) -> RunTable:

@@ -29,7 +29,7 @@ def strangers(meshes: Mapping[Hashable, Mesh], counts: Mapping[Hashable, int], m
     for key, box in zip(meshes, boxes, strict=True):
         spans = f"its mesh spans {_described(box)}, and most span {_described(usual)}"
         if not 1 / OTHER_UNITS < np.ptp(box, axis=0).max() / size < OTHER_UNITS:
-            found[key] = f"{spans}. Is it in other units?"
+            found[key] = f"{spans}, so it may be in other units"
         elif not moving and (np.maximum(box[0], usual[0]) > np.minimum(box[1], usual[1]) + 1e-6 * size).any():
             found[key] = f"{spans}, so they do not overlap"
     return found

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +40,20 @@ class Layout:
     @cached_property
     def digest(self) -> bytes:
         return hashlib.sha256(container.to_bytes(self)).digest()
+
+    def sharing_cells(self, other: "Layout") -> "Layout":
+        """With the other's arrays of cells wherever the nodes have only moved, which saves most of the memory."""
+        known = other.outputs.mesh
+        if other is self or known is None or known.extent < 2:
+            return self
+
+        def shared(mesh: Mesh | None) -> Mesh | None:
+            if mesh is None or not mesh.same_cells(known):
+                return mesh
+            return replace(mesh, cells=known.cells, parents=known.parents, original=known.original)
+
+        quantities = [replace(quantity, axes=tuple(map(shared, quantity.axes))) for quantity in self.outputs]
+        return replace(self, outputs=self.outputs.with_quantities(quantities))
 
 
 @record("result")

@@ -204,7 +204,10 @@ class Store:
                 "BY min(id)"
             )
             counts: dict[Hashable, int] = dict(self.database.execute(query, (last,)))
-            layouts = {key: self._layout(cast(int | None, key)) for key in counts}
+            layouts = dict[Hashable, Layout]()
+            for key in counts:
+                layout = self._layout(cast(int | None, key))
+                layouts[key] = layout.sharing_cells(next(iter(layouts.values()), layout))
             for run, result in loose_results.items():
                 layouts["loose", run], counts["loose", run] = result.layout, 1
             results = self._results_by_layout(layout_column, last, loose_results)

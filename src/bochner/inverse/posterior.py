@@ -337,7 +337,7 @@ def invert(
     --------
     The examples of `Posterior` and `DataMap` use this posterior.
 
-    >>> post = bochner.invert(s, observe=np.eye(50)[[0, -1]], noise=0.1, sensors=["start", "end"])
+    >>> post = bochner.invert(s, observe=np.eye(50)[[0, -1]], noise=0.1, sensors=["start", "end"], points=2**14)
     >>> post.expect({"end": 0.6, "start": 2.0}).mean.round(1)
     array([[1.2, 2. ]])
     """

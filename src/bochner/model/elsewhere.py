@@ -15,7 +15,7 @@ from bochner.model.geometry import CLEARLY_OUTSIDE
 from bochner.model.model import Model
 from bochner.spaces.outputs.boundary import with_cells
 from bochner.spaces.outputs.mesh import Mesh, as_mesh
-from bochner.spaces.outputs.outputs import Outputs
+from bochner.spaces.outputs.outputs import FEW, Outputs
 from bochner.spaces.outputs.places import Places
 from bochner.spaces.outputs.quantity import Quantity
 
@@ -143,7 +143,8 @@ class _OnMesh:
             [],
             np.unravel_index(np.arange(self.quantity.size), self.quantity.layout)[self.fitted.mesh_axis or 0],
         )
-        beyond = self._beyond_all()[columns]
+        if (beyond := self._beyond_all()[columns]).mean() > 0.9 and len(beyond) > FEW:
+            raise InputError("Nearly all of these positions lie outside every shape. They may be in other units.")
         for point, depth, same in zip(reference, *self._depths(reference), strict=True):
             row = np.hstack([field.at(nodes, places, depth[columns[nodes]])(point[None])[0] for nodes in self._nodes()])
             outside = (depth[columns] < -CLEARLY_OUTSIDE * wall.error) | beyond

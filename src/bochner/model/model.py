@@ -140,6 +140,8 @@ class Model:
         if not placed:
             raise InputError("The model has no mesh. Give `mesh` when you fit.")
         mesh, part = max(placed, key=lambda pair: pair[0].extent)
+        if part.geometry.wall is not None or part.geometry.placeless:
+            raise InputError("The runs were meshed anew, so no mesh is predicted. Give `predict` one as `mesh`.")
         moved = part.geometry.moved
         return [mesh] * len(reference) if moved is None else moved.meshes(reference, mesh)
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from bochner import progress
 from bochner.arrays import Array
-from bochner.data.combining import concatenated, has_mesh_for_each_run, on_own_meshes
+from bochner.data.combining import concatenated, mesh_for_each_run, on_own_meshes
 from bochner.data.readers.runs import read_runs
 from bochner.data.runs import RunTable, from_arguments
 from bochner.errors import InputError, checked_count, listing, warn
@@ -188,8 +188,8 @@ def gathered(params: Any, values: Any, inputs: InputsLike | None, mesh: Any = No
             raise InputError("fit needs params and values, or else stored runs.")
         laws = None if inputs is None else as_inputs(inputs)
         runs = concatenated([s if isinstance(s, RunTable) else read_runs(s, inputs=laws) for s in sources], laws)
-    elif has_mesh_for_each_run(values, mesh):
-        runs, mesh = on_own_meshes(params, values, mesh), None
+    elif (meshes := mesh_for_each_run(values, mesh)) is not None:
+        runs, mesh = on_own_meshes(params, values, meshes), None
     else:
         runs = from_arguments(params, values)
     return replace(runs, outputs=runs.outputs.on(mesh).in_units(units))
@@ -217,10 +217,11 @@ def with_norms(runs: RunTable, gram: Any, as_one: bool = False) -> tuple[RunTabl
         outputs = outputs.merged() if gram is not None or as_one else separate_mixed_columns(runs)
         given = [gram] * len(outputs)
     quantities, grams = [], []
-    for quantity, own in zip(outputs, given, strict=True):
+    for k, (quantity, own) in enumerate(zip(outputs, given, strict=True)):
         quantities.append(
             replace(quantity, norm=own if isinstance(own, str) else "Euclidean" if own is None else "given")
         )
+        own = None if k in runs.remeshed else own  # each run's mesh gives its own weights
         matrix = quantity.gram(own) if isinstance(own, str) else _by_name(own, quantity)
         grams.append(checked_gram(matrix, quantity.size))
     return replace(runs, outputs=outputs.with_quantities(quantities)), grams

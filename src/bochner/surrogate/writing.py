@@ -163,8 +163,10 @@ def write_statistics(outputs: Outputs, fields: Mapping[str, Array], path: PathLi
 
 
 def _write_archive(path: PathLike, outputs: Outputs, arrays: dict[str, Array]) -> None:
-    """With the values of each named axis, such as the times."""
+    """With the values of each named axis, such as the times, and the positions of a mesh."""
     axes = {mesh.name: mesh.coordinate for quantity in outputs for mesh in quantity.axes if mesh and mesh.name}
+    if placed := [quantity.mesh for quantity in outputs if quantity.mesh and quantity.mesh.extent > 1]:
+        axes["points"] = placed[0].positions
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, array in (axes | arrays).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:

@@ -101,3 +101,20 @@ def test_a_shape_study_from_files(command):
         s.functional(np.ones(len(places)))
     assert bochner.export_onnx(s, "model.onnx") < 1e-9
     assert command("report", "model.npz")[0] == 0
+
+
+def test_a_vector_field_in_boxes_whose_walls_slide():
+    """Boxes [0, L] × [0, 1] × [0, H] as bare points. Given that it contains x, the mean of L ~ U(2, 3) is known."""
+    inputs = bochner.Inputs({"length": (2, 3), "height": (1, 1.5)})
+    params = inputs.sample(24)
+    lines = [[np.linspace(0, size, round(4 * size) + 1) for size in (p[0], 1, p[1])] for p in params]
+    meshes = [np.reshape(np.meshgrid(*own), (3, -1)).T for own in lines]
+    values = [np.column_stack([np.full(len(x), p[0]), x[:, 2] / p[1]]) for p, x in zip(params, meshes, strict=True)]
+    s = bochner.fit(params, values, inputs, "l2", effort="quick", mesh=meshes)
+    x, _, z = s.mesh.points.T
+    presence = np.clip(3 - x, 0, 1) * np.clip(3 - 2 * z, 0, 1)
+    assert s.presence()[:, 0] == pytest.approx(presence, abs=0.1)
+    assert s.mean()[presence > 0.2, 0] == pytest.approx((np.maximum(x, 2)[presence > 0.2] + 3) / 2, abs=0.04)
+    assert s.predict([2.5, 1.25], mesh=[1, 0, 1])[0, 0] == pytest.approx([2.5, 0.8], abs=0.02)
+    with pytest.raises(bochner.InputError, match="no mesh is predicted"):
+        s.meshes([2.5, 1.25])

@@ -61,6 +61,15 @@ def read_dat(path: Path) -> dict[str, Result]:
 
 def read_frd(path: Path) -> dict[str, Result]:
     """Each field by its name in the file, such as DISP or STRESS."""
+    return _fields(*_parsed_frd(path))
+
+
+def read_frd_mesh(path: Path) -> Mesh:
+    return _parsed_frd(path)[2]
+
+
+def _parsed_frd(path: Path) -> tuple[Series, Series, Mesh]:
+    """The steps, the modes and the mesh."""
     nodes, elements, steps = dict[int, list[float]](), list[list[int]](), Series(dict)
     modes = Series(dict)
     block, time, is_mode, rows = "", 0.0, False, dict[int, list[float]]()
@@ -90,7 +99,7 @@ def read_frd(path: Path) -> dict[str, Result]:
         corners = ([index[own[k]] for k in ELEMENTS[kind][1]] for kind, *own in elements)
         cells = Cells(types, np.array([entry for own in corners for entry in (len(own), *own)]))
         mesh = mesh_of_cells(np.array([nodes[node] for node in index]), cells, "point")
-    return _fields(steps, modes, mesh)
+    return steps, modes, mesh
 
 
 def _fields(steps: Series, modes: Series, mesh: Mesh | None) -> dict[str, Result]:

@@ -11,8 +11,9 @@ import numpy as np
 from bochner.arrays import Array
 from bochner.data.readers.arrays import is_binary, located, member, read_archive
 from bochner.data.results import Result, over_time
-from bochner.errors import InputError, extra
+from bochner.errors import InputError, extra, listing
 from bochner.files import PathLike, existing, reading
+from bochner.names import find_names
 from bochner.spaces.outputs.cells import SIMPLICES, Cells
 from bochner.spaces.outputs.mesh import Mesh
 
@@ -26,8 +27,8 @@ def read_mesh(source: PathLike) -> Mesh:
     Parameters
     ----------
     source : str or path
-        A VTK file (.vtu, .vtk, .vtp, .vti, .vtr, .vts, .vtm or .pvd), which needs the `mesh` extra; or an .npz or
-        .mat file with `points` and `cells`.
+        A VTK file (.vtu, .vtk, .vtp, .vti, .vtr, .vts, .vtm or .pvd), which needs the `mesh` extra; a CalculiX
+        .frd file; an .npz or .mat file with `points` and `cells`; or a table of positions, with columns x, y and z.
 
     Returns
     -------
@@ -40,11 +41,26 @@ def read_mesh(source: PathLike) -> Mesh:
     Mesh(4 points, 1 cell)
     """
     path = located(source)[0]
+    if not is_binary(source) and path.suffix.lower() in (".frd", ".csv", ".tsv", ".txt", ".xlsx"):
+        return _mesh_of_result(path)
     if not is_binary(source):
         return _mesh_of(next(iter(_grids(path).values())))
     if path.suffix.lower() == ".npy" or (mesh := mesh_in(read_archive(path), path)) is None:
         raise InputError(f"{path} has no array 'points', so it is not a mesh.")
     return mesh
+
+
+def _mesh_of_result(path: Path) -> Mesh:
+    from bochner.data.readers.calculix import read_frd_mesh
+    from bochner.data.readers.tables import read_table
+
+    if path.suffix.lower() == ".frd":
+        return read_frd_mesh(path)
+    table = read_table(path)
+    found = find_names(["x", "y", "z"], table.names or ())
+    if table.names and not found[0] and len(table.names) > 1:
+        raise InputError(f"{path} has no column x, so it gives no positions. Its columns are {listing(table.names)}.")
+    return Mesh(table.values[:, [own[0] for own in found if own]] if found[0] else table.values, association="point")
 
 
 def mesh_in(arrays: dict[str, Any], path: Path) -> Mesh | None:

@@ -19,6 +19,7 @@ from bochner.data.readers.folders import is_folder_or_pattern, numbered_files
 from bochner.data.readers.meshes import mesh_in
 from bochner.data.readers.results import FieldsLike, read_result
 from bochner.data.readers.tables import Table, read_table
+from bochner.data.results import Result
 from bochner.data.runs import RunTable, are_ids
 from bochner.data.store import read_store
 from bochner.errors import InputError, listing, warn
@@ -250,14 +251,16 @@ def _with_values(
     path, part = located(source)
     if is_folder_or_pattern(path):
         files = numbered_files(path)
-        order, results = _matched(design, np.array(list(files)), str(path)), []
+        order = _matched(design, np.array(list(files)), str(path))
         paths = [list(files.values())[k] for k in order]
-        for file in paths:
+
+        def read(file: Path) -> Result:
             progress.note(f"reading {file.name}")
-            results.append(read_result([file], field or outputs, axis))
+            return read_result([file], field or outputs, axis)
+
         numbers = np.array(list(files))[order] if design.ids is None else design.ids
         return RunTable.of_results(
-            design.params, stacked(results, paths), numbers, text_columns=design.text_columns or {}
+            design.params, stacked(map(read, paths), paths), numbers, text_columns=design.text_columns or {}
         )
     if path.suffix.lower() in ARCHIVES:
         arrays = read_archive(path)

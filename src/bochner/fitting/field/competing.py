@@ -23,7 +23,9 @@ from bochner.spaces.outputs.places import Places
 from bochner.spaces.outputs.reduction import ColumnBlocks
 
 # The trial, and then the validated networks, must come within these factors of the other members to go on.
-TRIAL_REACH, VALIDATED_REACH = 10.0, 2.0
+REACH = (4.0, 2.0)
+# An undertrained trial says little: its error falls by 15 to 60 times in full training.
+UNDERTRAINED_REACH = (25.0, 4.0)
 # The network, which is slow to evaluate, is kept if it lowers the error by the first factor. The other members stay
 # beside it if they lower it by the second.
 WORTH, WORTH_BESIDE = 1.1, 1.05
@@ -47,12 +49,13 @@ class Contest:
 
     def winner(self) -> Selection:
         ensemble, alone = self._ensemble, not self.others.terms
-        for stage, reach in [(ensemble.trial, TRIAL_REACH), (ensemble.validate, VALIDATED_REACH)][alone:]:
-            stage()
-            tested = self._tested()
-            if not alone and tested.ratio > reach:
-                own, theirs = np.sqrt(tested.products.sum(axis=0).diagonal())
-                return self._beaten(own / theirs * self.others.held_out.error, ", stopped early")
+        reach = None if alone else UNDERTRAINED_REACH if ensemble.trial() else REACH
+        if reach and (tested := self._tested()).ratio > reach[0]:
+            return self._stopped(tested)
+        ensemble.validate()
+        tested = self._tested()
+        if reach and tested.ratio > reach[1]:
+            return self._stopped(tested)
 
         field = self._field(ensemble.finish())
         estimate = ensemble.estimate(self.setting.at_new_points(self._pairs.thinned(MEASURED)))
@@ -79,6 +82,10 @@ class Contest:
         candidates.append(Candidate("field", LABEL, errors[0] / self.others.reduced.size, weight))
         geometry = Geometry(field if weight == 1 else None)
         return replace(found, candidates=tuple(candidates), interval=estimate.interval, geometry=geometry)
+
+    def _stopped(self, tested: "_Tested") -> Selection:
+        own, theirs = np.sqrt(tested.products.sum(axis=0).diagonal())
+        return self._beaten(own / theirs * self.others.held_out.error, ", stopped early")
 
     def _beaten(self, error: float, remark: str = "") -> Selection:
         candidate = Candidate("field", LABEL + remark, error / self.others.reduced.size, 0.0)

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+from scipy import sparse
 
 from bochner import progress
 from bochner.arrays import Array
@@ -17,9 +18,10 @@ from bochner.data.own_meshes import OwnMesh
 from bochner.data.runs import RunTable
 from bochner.fitting.field.assembly import LABEL, assembled
 from bochner.fitting.field.competing import LEAST_WEIGHT
-from bochner.fitting.field.distilling import Distilled, distil
-from bochner.fitting.field.domains import SAMPLED, STEP_SHARE, LearnedWall, distilled_depth, domain_of, learn_wall
+from bochner.fitting.field.distilling import distil
+from bochner.fitting.field.domains import STEP_SHARE
 from bochner.fitting.field.setting import Setting
+from bochner.fitting.field.shapes import Shapes, shapes_of
 from bochner.fitting.reduced import Reduced
 from bochner.fitting.selection import Selection, constant
 from bochner.maps.bulk import in_bulk, values_in_bulk
@@ -30,9 +32,8 @@ from bochner.methods.field.pairs import MOST_PAIRS, Pairs, place_scaling
 from bochner.model.geometry import Domain, Field, Geometry, Wall
 from bochner.model.held_out import HeldOut
 from bochner.model.summary import Candidate
-from bochner.spaces.outputs.boundary import MOST_ADDED, Boundary, covering, with_cells
+from bochner.spaces.outputs.boundary import with_cells
 from bochner.spaces.outputs.gram import inner_products
-from bochner.spaces.outputs.mesh import JUTTING, Mesh
 from bochner.spaces.outputs.outputs import Outputs
 from bochner.spaces.outputs.places import Places
 from bochner.spaces.outputs.quantity import Quantity
@@ -40,19 +41,6 @@ from bochner.spaces.outputs.reduction import Basis
 
 # Beyond its shape the network is trained faintly on the nearest node's value, so that it stays easy to distil.
 OUTSIDE_SHARE, OUTSIDE_WEIGHT = 0.1, 1e-3
-# Curved surfaces are compared with this many others, to tell whether they are all the same.
-COMPARED = 5
-
-
-class Shapes(NamedTuple):
-    """What the quantities on the same meshes share."""
-
-    mesh: Mesh  # that covers all the runs'
-    boundaries: Sequence[Boundary] = ()  # of each run, if the regions differ
-    learned: LearnedWall | None = None
-    depth: Distilled | None = None  # at the mesh's positions
-    domain: Domain | None = None  # over the mesh's positions
-    placeless: bool = False
 
 
 def fit_remeshed(runs: RunTable, setting: Setting) -> tuple[Outputs, dict[int, Selection]]:
@@ -69,35 +57,6 @@ def fit_remeshed(runs: RunTable, setting: Setting) -> tuple[Outputs, dict[int, S
         quantities[k] = quantity.with_axis(quantity.mesh_axis, known[key].mesh)
         selections[k] = Remeshed(informed, quantities[k], own, known[key]).fit()
     return runs.outputs.with_quantities(quantities), selections
-
-
-def shapes_of(setting: Setting, meshes: Sequence[Mesh], finest: Mesh) -> Shapes:
-    progress.note("finding the shapes' boundaries")
-    first, found = Boundary.of(finest), progress.side_by_side([partial(Boundary.of, mesh) for mesh in meshes])
-    boundaries = [own for own in found if own and first and np.array_equal(own.axes, first.axes)]
-    if first is None or len(boundaries) < len(meshes):
-        surface = with_cells(finest)
-        return Shapes(finest, placeless=any(surface.transfer(mesh.points)[1].any() for mesh in meshes[:COMPARED]))
-    if all(first.same_as(own) for own in boundaries):
-        return Shapes(finest)
-    mesh = covering([finest, *meshes], boundaries)
-    rng, count = np.random.default_rng(setting.runs.seed), max(50, SAMPLED // len(meshes) // 2)
-    positions = []
-    for k, own in enumerate(meshes):
-        # The places of other runs show where this one is not.
-        elsewhere = [mesh.points, meshes[(k + 1) % len(meshes)].points]
-        positions.append(
-            np.vstack([rng.permutation(own.points)[:count], *(rng.permutation(p)[: count // 2] for p in elsewhere)])
-        )
-    depths = progress.side_by_side([partial(own.depth, x) for own, x in zip(boundaries, positions, strict=True)])
-    learned = learn_wall(setting, [x[:, first.axes] for x in positions], depths)
-    # Beside a wall that stays where it is, the least error of the depth would put a node outside.
-    usual, slack = first.depth(mesh.positions), JUTTING * first.spacing
-    fixed = usual >= -slack
-    for boundary in boundaries[:MOST_ADDED]:
-        fixed[fixed] = np.abs(boundary.depth(mesh.positions[fixed]) - usual[fixed]) <= slack
-    depth = distilled_depth(setting, learned.wall, mesh.positions[:, first.axes])
-    return Shapes(mesh, boundaries, learned, depth, domain_of(setting, depth, fixed))
 
 
 class _Sample(NamedTuple):
@@ -139,7 +98,7 @@ class Remeshed:
                 return np.ones((len(points), len(nodes)), bool)
             return depth.at(columns[nodes]).coordinates(points) > -0.01
 
-        gram = None if self.quantity.norm == "Euclidean" else self.quantity.gram("l2")
+        gram = None if self.quantity.norm == "Euclidean" else sparse.diags_array(self._weights(self.quantity)).tocsr()
         # Without common places nothing is predicted on the common mesh, and any basis will do.
         wanted = np.inf if geometry.placeless else unaided
         network = distil(
@@ -161,9 +120,8 @@ class Remeshed:
         before = Reduced(setting.runs, Basis(network.offset, network.vectors[:0]), whole * variation, size / variation)
         found = assembled(constant(before), network, 1.0, fields, missed, unaided / variation, gram)
         note = (
-            "Each run has its own mesh. The error is that on a mesh of the shape. Without one, as for "
-            "statistics, it is "
-            f"{unaided / size:.1e}."
+            f"Each run has its own mesh. The error of {self.quantity.name or 'the output'} is that on a mesh of the "
+            f"shape. Without one, as for statistics, it is {unaided / size:.1e}."
         )
         return replace(
             found,
@@ -188,7 +146,8 @@ class Remeshed:
     def _weights(self, quantity: Quantity) -> Array:
         if quantity.norm == "Euclidean":
             return np.ones(quantity.size)
-        weights = np.asarray(quantity.gram("l2").diagonal())
+        assert quantity.mesh is not None and quantity.mesh_axis is not None
+        weights = np.asarray(quantity.with_axis(quantity.mesh_axis, with_cells(quantity.mesh)).gram("l2").diagonal())
         weights = np.maximum(weights, LEAST_WEIGHT * weights.mean())
         return weights / weights.mean()
 
@@ -208,7 +167,7 @@ class Remeshed:
         if self._domain is None:
             return inside
         nodes = rng.permutation(np.flatnonzero(self._domain.presence < 1))[: len(nodes) // 4]
-        depths = self._depths(run, self.shapes.mesh.positions[self._domain.columns[nodes]])
+        depths = self._depths(run, self.shapes.mesh.positions[self.quantity.mesh_indices()[nodes]])
         most = int(OUTSIDE_SHARE * len(inside.values))
         nodes, depths = nodes[depths < 0][:most], depths[depths < 0][:most]
         nearest = values[self._nearest(run, nodes)]

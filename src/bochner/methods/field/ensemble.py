@@ -30,6 +30,8 @@ FOLD_SHARE, MOST_IN_FOLD = 0.2, 24
 TRIAL_STEPS, VALIDATED_SHARE = 1_500, 0.3
 # Errors are measured on this many pairs.
 MEASURED = 65_536
+# A trial is undertrained if its error on new runs is within this factor of that on its own.
+UNDERTRAINED = 1.5
 # Pairs of less weight only guide the training, and do not count in errors.
 FAINT = 0.01
 # Residuals whose correlation with those of the other pair exceeds this are the runs' noise, which no network fits.
@@ -37,7 +39,7 @@ NOISE_CORRELATION = 0.8
 # With noise, the weights get a Gaussian prior of this variance, and the last stage only this share of its steps.
 PRIOR_VARIANCE, NOISY_SHARE = 0.1, 0.4
 # How far, in logarithm, the true error strays from the formula. Set from the benchmark's tuning problems.
-MISMATCH = 0.2
+MISMATCH = 0.25
 # The networks of a pair also share the lack of a fold, so only this much of their β holds for the final ones.
 CARRIED_OVER = 0.6
 RESAMPLES = 200
@@ -67,8 +69,15 @@ class Ensemble:
         self.validated_error = np.nan  # theirs on those folds
         self._layers: list[list[Array]] = []
 
-    def trial(self) -> None:
+    def trial(self) -> bool:
+        """Whether its networks err about as much on the runs that they have seen, so that more steps would help
+        most."""
         self._train_without_folds(TRIAL_STEPS, len(self.folds))
+        pairs, sums = self._judged.thinned(MEASURED), np.zeros(2)
+        for fold, values in zip(self.folds, _each(self._layers, pairs), strict=True):
+            held, squared = np.isin(pairs.runs, fold), (values - pairs.values) ** 2
+            sums += [np.average(squared[own], weights=pairs.weights[own]) for own in (~held, held)]
+        return bool(sums[1] < UNDERTRAINED**2 * sums[0])
 
     def validate(self) -> None:
         self._train_without_folds(int(VALIDATED_SHARE * self.steps), MEMBERS)
@@ -92,8 +101,9 @@ class Ensemble:
         shared = CARRIED_OVER * np.maximum(counts @ self._excess / (counts @ self._disagreement + 1e-300) - 1 / 2, 0)
         errors = np.sqrt(trained + (shared + 1 / MEMBERS) * variance)
         # Noise that is measured directly needs no formula.
-        reach = 1.645 * np.hypot(np.log(errors).std(), max(MISMATCH * (1 - trained / errors[0] ** 2), MISMATCH / 3))
-        interval, noise = (float(np.exp(-reach)), float(np.exp(reach))), float(np.sqrt(trained) * self._noisy)
+        noise = float(np.sqrt(trained) * self._noisy)
+        reach = 1.645 * np.hypot(np.log(errors).std(), MISMATCH * max(1 - (noise / errors[0]) ** 2, 1 / 3))
+        interval = float(np.exp(-reach)), float(np.exp(reach))
         return Estimate(self.unit * float(errors[0]), interval, self.unit * noise)
 
     def _train_without_folds(self, steps: int, count: int) -> None:

@@ -13,6 +13,7 @@ from bochner.spaces.outputs.mesh import Mesh
 
 # A place's distance is taken to the facets with the nearest centres: this many for each dimension.
 NEAREST_FACETS = 4
+FLAT = 1e-9
 # Two meshes cover one region if their boundaries are within this share of a facet of each other.
 SAME_REGION = 0.1
 # Among bare points, a simplex spans a hole if an edge is this many times longer than the spacing at its ends.
@@ -38,7 +39,9 @@ class Boundary:
         # Files that were written piece by piece repeat points, and the seams between pieces are no boundary.
         points, merged = np.unique(mesh.points[:, axes], axis=0, return_inverse=True)
         cells = np.sort(merged.ravel()[mesh.cells], axis=1)
-        cells = cells[(np.diff(cells, axis=1) > 0).all(axis=1)]
+        # Flat cells have no inside. Delaunay's method makes them wherever points lie on a grid.
+        spans = points[cells[:, 1:]] - points[cells[:, :1]]
+        cells = cells[np.abs(np.linalg.det(spans)) > FLAT * np.linalg.norm(spans, axis=2).prod(axis=1)]
         sides = np.vstack([np.delete(cells, k, axis=1) for k in range(cells.shape[1])])
         order = np.lexsort(sides.T)
         differs = np.r_[True, np.diff(sides[order], axis=0).any(axis=1), True]
@@ -62,6 +65,13 @@ class Boundary:
     def depth(self, positions: Array) -> Array:
         """The distance to the boundary, which is negative outside."""
         return self._depth(positions[:, self.axes])
+
+    def inwards(self, positions: Array) -> Array:
+        """(n, len(axes)): the depth's gradient, which at an edge or a corner is a mean of the facets' normals."""
+        x, step = positions[:, self.axes], 1e-3 * self.spacing
+        return np.column_stack([self._depth(x + e) - self._depth(x - e) for e in step * np.eye(len(self.axes))]) / (
+            2 * step
+        )
 
     def _depth(self, x: Array) -> Array:
         depths = np.empty(len(x))
