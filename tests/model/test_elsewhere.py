@@ -57,6 +57,13 @@ def test_positions_in_a_grid_of_lines(rng):
     assert s.predict(NEW, mesh=at) == pytest.approx(NEW @ at.T, abs=1e-4)
 
 
+def test_a_mesh_of_the_same_cells_is_still_read_by_position(moving):
+    mesh, graded = stretched([1]), bochner.Mesh(SQUARE.p.T**2, SQUARE.t.T)
+    fixed = fit(np.array([field(p, mesh.points) for p in PARAMS]), mesh=mesh)
+    for s in (fixed, moving["u"]):
+        assert s.predict(NEW[0], mesh=graded)[0] == pytest.approx(field(NEW[0], graded.points), abs=1e-9)
+
+
 def test_a_model_without_positions_says_so():
     with pytest.raises(bochner.InputError, match="does not know where"):
         fit(PARAMS).predict(NEW, mesh=[0.5])

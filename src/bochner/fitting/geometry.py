@@ -14,7 +14,7 @@ from bochner.fitting.reduced import Reduced
 from bochner.fitting.selection import Request, select
 from bochner.fitting.sharing import assemble
 from bochner.methods.registry import METHODS
-from bochner.model.geometry import MovedNodes
+from bochner.model.geometry import Domain, MovedNodes
 from bochner.model.model import FittedQuantity
 from bochner.spaces.outputs.mesh import Mesh
 from bochner.spaces.outputs.places import Places
@@ -22,6 +22,8 @@ from bochner.spaces.outputs.reduction import reduce
 
 # Gaps follow the inputs if runs at near points have alike ones, by this many standard deviations above chance.
 PATTERNED = 5.0
+# That is asked only if more than this many runs, and a quarter of all, have gaps.
+FEWEST_SHAPES = 10
 
 
 def with_geometry(
@@ -37,29 +39,36 @@ def with_geometry(
                 known[key], note = _moved_nodes(meshes, setting, gridded)
                 notes.append(note)
             geometry = replace(geometry, moved=known[key])
-        if k in gaps:
-            name, places = quantity.name or "the output", Places.of(quantity)
-            changing = gaps[k] & ~gaps[k].all(axis=0)
-            follows = bool(places.dimension and changing.any(axis=1).sum() > max(10, len(changing) / 4))
-            follows = follows and dependence(setting.runs.points, 1.0 * changing[:, changing.any(axis=0)]) > PATTERNED
-            if follows or gaps[k].all(axis=0).any():
-                from bochner.fitting.field.domains import domain_of_gaps
-
-                informed = (
-                    replace(setting, runs=replace(setting.runs, targets=part.targets))
-                    if len(part.targets) == len(runs)
-                    else setting
-                )
-                geometry = replace(geometry, domain=domain_of_gaps(informed, places, gaps[k], follows))
-                notes.append(f"Where {name} is NaN in the runs is taken to lie outside their shapes.")
-            if not follows and changing.any():
-                ids = np.sort(runs.ids[changing.any(axis=1)])
-                notes.append(
-                    f"Some values of {name} are missing in the runs {listing(ids)}, which are fitted without them."
-                )
-                warn(f"{notes[-1]} If those runs have failed, leave them out with `exclude`.")
+        name, lacking = quantity.name or "the output", np.zeros(len(runs), bool)
+        if geometry.remeshed:
+            lacking = np.array([run.values is not None and np.isnan(run.values).any() for run in own or ()])
+        elif k in gaps:
+            domain, lacking = _outside_or_missing(gaps[k], Places.of(quantity), part, setting)
+            geometry = replace(geometry, domain=domain)
+            notes += [f"Where {name} is NaN in the runs is taken to lie outside their shapes."] if domain else []
+        if lacking.any():
+            ids = listing(np.sort(runs.ids[lacking]))
+            notes.append(f"Some values of {name} are missing in the runs {ids}, which are fitted without them.")
+            warn(f"{notes[-1]} If those runs have failed, leave them out with `exclude`.")
         found.append(replace(part, geometry=geometry))
     return found, notes
+
+
+def _outside_or_missing(
+    gaps: Array, places: Places, part: FittedQuantity, setting: Setting
+) -> tuple[Domain | None, Array]:
+    """The domain, if gaps mark places outside the shapes, and which runs have gaps of another kind."""
+    changing = gaps & ~gaps.all(axis=0)
+    lacking = np.asarray(changing.any(axis=1))
+    follows = bool(places.dimension and lacking.sum() > max(FEWEST_SHAPES, len(gaps) / 4))
+    follows = follows and dependence(setting.runs.points, 1.0 * changing[:, changing.any(axis=0)]) > PATTERNED
+    if not follows and not gaps.all(axis=0).any():
+        return None, lacking
+    from bochner.fitting.field.domains import domain_of_gaps
+
+    if len(part.targets) == len(gaps):
+        setting = replace(setting, runs=replace(setting.runs, targets=part.targets))
+    return domain_of_gaps(setting, places, gaps, follows), lacking & (not follows)
 
 
 def _moved_nodes(meshes: Sequence[Mesh], setting: Setting, gridded: bool) -> tuple[MovedNodes, str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bochner.arrays import Array, blocks
+from bochner.arrays import Array, blocks, squares
 from bochner.data.resampling import SAME_PLACE, resampled
 from bochner.errors import InputError, listing
 from bochner.model.geometry import CLEARLY_OUTSIDE
@@ -139,10 +139,7 @@ class _OnMesh:
             return np.hstack([field.at(nodes, places)(reference) for nodes in self._nodes()])
         for axis in self.meshes.keys() - {self.fitted.mesh_axis}:
             _check_within(self.fitted.axes[axis], self.meshes[axis].coordinate)
-        rows, columns = (
-            [],
-            np.unravel_index(np.arange(self.quantity.size), self.quantity.layout)[self.fitted.mesh_axis or 0],
-        )
+        rows, columns = [], self.quantity.mesh_indices()
         if (beyond := self._beyond_all()[columns]).mean() > 0.9 and len(beyond) > FEW:
             raise InputError("Nearly all of these positions lie outside every shape. They may be in other units.")
         for point, depth, same in zip(reference, *self._depths(reference), strict=True):
@@ -166,11 +163,19 @@ class _OnMesh:
         for axis, mesh in self.meshes.items():
             own, front = self.fitted.axes[axis], np.moveaxis(values, axis + 1, 0)
             assert own is not None
-            if own.same_cells(mesh) and (own.extent > 1 or own.same_as(mesh)):
+            if own.same_as(mesh) and own.association == mesh.association:
                 continue
             if self.geometry.moved is not None and axis == self.fitted.mesh_axis:
                 shapes, slack = self.geometry.moved.meshes(reference, own), CLEARLY_OUTSIDE * self.geometry.moved.error
-                found = np.stack([_between(s, mesh, front[:, k], slack) for k, s in enumerate(shapes)], axis=1)
+                found = np.stack(
+                    [
+                        front[:, k]
+                        if _is_node_for_node(s, mesh, slack)
+                        else _between(with_cells(s), mesh, front[:, k], slack)
+                        for k, s in enumerate(shapes)
+                    ],
+                    axis=1,
+                )
             elif own.extent == 1 and smooth and own.association == "point" and np.isfinite(front).all():
                 along = mesh.positions[:, np.argmax(np.ptp(own.points, axis=0))]
                 _check_within(own, along)
@@ -214,6 +219,13 @@ def _check_within(line: Mesh | None, along: Array) -> None:
         raise InputError(
             f"The model covers {line.name or 'the positions'} from {low:g} to {high:g}, and not {listing(outside)}."
         )
+
+
+def _is_node_for_node(shape: Mesh, mesh: Mesh, slack: float) -> bool:
+    """Whether the mesh is the predicted shape, but for the error of that."""
+    if shape.points.shape != mesh.points.shape or shape.association != mesh.association:
+        return False
+    return bool(np.sqrt(np.mean(squares(shape.points - mesh.points))) <= slack + SAME_PLACE * np.ptp(shape.points))
 
 
 def _between(own: Mesh, other: Mesh, values: Array, slack: float | None) -> Array:

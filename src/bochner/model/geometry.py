@@ -17,8 +17,9 @@ from bochner.spaces.outputs.reduction import Basis
 
 # A wall is felt to about this share of the region's size, and the network sees this much of a change across that.
 WALL_REACH, WALL_SCALE = 0.15, 3.0
-# A mesh has the shape of a run if its depths differ from the predicted ones by less than this many times their error.
-SAME_SHAPE = 8.0
+# A mesh has the shape of a run if its depths differ from the predicted ones by less than a shift of the walls by
+# about 1% of the region would make, plus a multiple of their error.
+SAME_SHAPE, SAME_SHAPE_ERRORS = 0.2, 3.0
 # A position is outside a shape if its predicted depth is below 0 by this many times the error.
 CLEARLY_OUTSIDE = 4.0
 
@@ -65,7 +66,7 @@ class Wall:
         if boundary is None or not np.array_equal(boundary.axes, axes):
             return predicted, np.zeros(len(reference), bool)
         own = self.felt(np.abs(boundary.depth(mesh.positions)), self.reach)
-        same = np.sqrt(np.mean((predicted - own) ** 2, axis=1)) <= SAME_SHAPE * self.error
+        same = np.sqrt(np.mean((predicted - own) ** 2, axis=1)) <= SAME_SHAPE + SAME_SHAPE_ERRORS * self.error
         return np.where(same[:, None], own, predicted), same
 
 

@@ -9,6 +9,7 @@ from bochner.arrays import Array, squares
 from bochner.errors import InputError
 from bochner.fitting.field.setting import Setting
 from bochner.fitting.reduced import Reduced
+from bochner.fitting.scales import Masked
 from bochner.fitting.selection import Selection
 from bochner.spaces.outputs.places import Places, raster_shape
 from bochner.spaces.outputs.quantity import Quantity
@@ -62,11 +63,10 @@ def with_network(
     """`values` have NaN in their gaps. `complete` has none, and is what `others` were fitted to."""
     from bochner.fitting.field.competing import Contest
 
-    fitted = getattr(complete, "mask", np.ones(values.shape[1], bool))
+    fitted = complete.mask if isinstance(complete, Masked) else np.ones(values.shape[1], bool)
+    contest = Contest(replace(setting, runs=others.reduced.runs), others, places, values, complete, fitted, gram)
     try:
-        return Contest(
-            replace(setting, runs=others.reduced.runs), others, places, values, complete, fitted, gram
-        ).winner()
+        return contest.winner()
     except FloatingPointError as failure:
         if not others.terms:
             raise InputError(f"The field network failed on these runs: {failure}. Try another method.") from None

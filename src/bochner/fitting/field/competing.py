@@ -12,9 +12,10 @@ from bochner.fitting.field.distilling import distil
 from bochner.fitting.field.setting import Setting
 from bochner.fitting.selection import Selection
 from bochner.maps.bulk import in_bulk
+from bochner.maps.elementary import Affine
 from bochner.maps.field import FieldNetwork
 from bochner.methods.field.ensemble import MEASURED, Ensemble
-from bochner.methods.field.pairs import MOST_PAIRS, Pairs, place_scaling
+from bochner.methods.field.pairs import MOST_PAIRS, Pairs, place_scaling, weights_in
 from bochner.model.geometry import Field, Geometry
 from bochner.model.held_out import HeldOut
 from bochner.model.summary import Candidate
@@ -31,8 +32,6 @@ UNDERTRAINED_REACH = (25.0, 4.0)
 WORTH, WORTH_BESIDE = 1.1, 1.05
 # A value that is the same in every run stays so, unless the network varies there by this many times its error.
 MOVING = 3.0
-# Each value counts for at least this share of the mean weight, so that none is left untrained.
-LEAST_WEIGHT = 0.1
 # A part of an error that is below this share of it cannot be told from the noise.
 LEAST_SIGNAL = 0.15
 
@@ -93,9 +92,7 @@ class Contest:
 
     @cached_property
     def _weights(self) -> Array:
-        weights = np.ones(len(self.fitted)) if self.gram is None else np.asarray(self.gram.diagonal())
-        weights = np.maximum(weights, LEAST_WEIGHT * weights.mean())
-        return weights / weights.mean()
+        return weights_in(self.gram, len(self.fitted))
 
     @cached_property
     def _pairs(self) -> Pairs:
@@ -104,7 +101,7 @@ class Contest:
         return self.setting.pairs(runs, self._scaling(coordinates), components, values, self._weights[nodes])
 
     @cached_property
-    def _scaling(self) -> Any:
+    def _scaling(self) -> Affine:
         size = len(self.fitted)
         return place_scaling(self.places.at(np.random.default_rng(0).permutation(size)[:MEASURED])[0])
 

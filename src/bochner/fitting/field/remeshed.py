@@ -17,7 +17,6 @@ from bochner.arrays import Array
 from bochner.data.own_meshes import OwnMesh
 from bochner.data.runs import RunTable
 from bochner.fitting.field.assembly import LABEL, assembled
-from bochner.fitting.field.competing import LEAST_WEIGHT
 from bochner.fitting.field.distilling import distil
 from bochner.fitting.field.domains import STEP_SHARE
 from bochner.fitting.field.setting import Setting
@@ -28,7 +27,7 @@ from bochner.maps.bulk import in_bulk, values_in_bulk
 from bochner.maps.elementary import Affine
 from bochner.maps.field import AtPlaces
 from bochner.methods.field.ensemble import FAINT, MEASURED, Ensemble
-from bochner.methods.field.pairs import MOST_PAIRS, Pairs, place_scaling
+from bochner.methods.field.pairs import MOST_PAIRS, Pairs, place_scaling, weights_in
 from bochner.model.geometry import Domain, Field, Geometry, Wall
 from bochner.model.held_out import HeldOut
 from bochner.model.summary import Candidate
@@ -147,9 +146,7 @@ class Remeshed:
         if quantity.norm == "Euclidean":
             return np.ones(quantity.size)
         assert quantity.mesh is not None and quantity.mesh_axis is not None
-        weights = np.asarray(quantity.with_axis(quantity.mesh_axis, with_cells(quantity.mesh)).gram("l2").diagonal())
-        weights = np.maximum(weights, LEAST_WEIGHT * weights.mean())
-        return weights / weights.mean()
+        return weights_in(quantity.with_axis(quantity.mesh_axis, with_cells(quantity.mesh)).gram("l2"), quantity.size)
 
     def _depths(self, run: int, positions: Array) -> Array:
         learned = self.shapes.learned
@@ -210,9 +207,8 @@ class Remeshed:
         before = [own for own in Places.of(self.quantity).coordinates[: self.quantity.mesh_axis] if own is not None]
         start, count = sum(own.shape[1] for own in before), len(self.shapes.boundaries[0].axes)
         own, depth = slice(1 + start, 1 + start + count), self._scaling.matrix.shape[1] - 1
-        positions = (fresh.rows[:, own] - np.asarray(self._scaling.shift)[own]) / self._scaling.matrix[
-            start:, own
-        ].diagonal()
+        scales, shifts = self._scaling.matrix[start:, own].diagonal(), np.asarray(self._scaling.shift)[own]
+        positions = (fresh.rows[:, own] - shifts) / scales
         rows = np.hstack([learned.wall.field.scaling(positions), fresh.rows[:, depth + 1 :]])
         fresh.rows[:, depth] = values_in_bulk(learned.wall.field.network, rows, np.zeros(len(rows), int))
         return fresh.select((fresh.rows[:, depth] > 0) & (fresh.weights > FAINT))

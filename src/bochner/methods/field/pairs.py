@@ -1,6 +1,7 @@
 """Single values of the runs, each with its place and its run's inputs."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from bochner.maps.elementary import Affine, chain
 PLACE_DEVIATION, INPUT_DEVIATION = 3.0, 0.15
 # Training draws from at most this many, which is hundreds for each weight.
 MOST_PAIRS = 2_000_000
+# Each value counts for at least this share of the mean weight, so that none is left untrained.
+LEAST_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -52,3 +55,10 @@ def input_scaling(points: Array, before: Map | None) -> Map:
     scales = INPUT_DEVIATION / points.std(axis=0)
     scaling = Affine(np.diag(scales), -points.mean(axis=0) * scales)
     return scaling if before is None else chain(before, scaling)
+
+
+def weights_in(gram: Any, size: int) -> Array:
+    """(size,) of mean 1, from the diagonal of a Gram matrix or None."""
+    weights = np.ones(size) if gram is None else np.asarray(gram.diagonal())
+    weights = np.maximum(weights, LEAST_WEIGHT * weights.mean())
+    return weights / weights.mean()
