@@ -10,6 +10,7 @@ import pytest
 import pyvista
 
 import bochner
+from bochner.fitting.field.assembly import final_residuals
 from bochner.methods.base import EFFORTS
 
 INPUTS, X = bochner.Inputs({"place": (0.3, 0.7), "height": (1, 2)}), np.linspace(0, 1, 200)
@@ -118,3 +119,9 @@ def test_a_vector_field_in_boxes_whose_walls_slide():
     assert s.predict([2.5, 1.25], mesh=[1, 0, 1])[0, 0] == pytest.approx([2.5, 0.8], abs=0.02)
     with pytest.raises(bochner.InputError, match="no mesh is predicted"):
         s.meshes([2.5, 1.25])
+
+
+def test_the_residuals_that_bands_use_keep_the_noise_where_the_validated_networks_missed_a_feature(rng):
+    noise, feature = rng.normal(0, 1, (24, 200)), 30 * peak(INPUTS.sample(24))
+    found = final_residuals(noise, feature, 1.5)
+    assert np.mean(found**2) == pytest.approx(1.5, rel=0.1) and found[:, :40] == pytest.approx(noise[:, :40])

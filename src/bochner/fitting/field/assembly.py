@@ -17,6 +17,8 @@ from bochner.spaces.outputs.gram import euclidean_factor, inner_products
 from bochner.spaces.outputs.reduction import Basis, ColumnBlocks
 
 LABEL = f"field network ({MEMBERS} of {training.DEPTH}×{training.WIDTH})"
+# At least this share of the squared error on new runs is taken to lie where held-out runs showed it.
+LEAST_UNSEEN = 0.1
 
 
 def assembled(
@@ -57,3 +59,13 @@ def assembled(
     runs = replace(before.runs, targets=np.pad(targets @ inverse, ((0, 0), (0, len(missed)))))
     reduced = Reduced(runs, basis, before.scale, before.size)
     return replace(others, reduced=reduced, rank=size, terms=tuple(terms), held_out=HeldOut(missed.rows, residuals))
+
+
+def final_residuals(trained: Array, validated: Array, square: float) -> Array:
+    """Fields that stand for the final networks' residuals on new runs, with about this mean square.
+
+    They are the residuals on runs that were `trained` on, which hold any noise, plus as much as it takes of those of
+    the `validated` networks, which show where new runs are hard.
+    """
+    lacking = max(square - float(np.mean(trained**2)), LEAST_UNSEEN * square)
+    return trained + validated * np.sqrt(lacking / (np.mean(validated**2) + 1e-300))

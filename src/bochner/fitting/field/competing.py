@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bochner.arrays import Array, blocks
-from bochner.fitting.field.assembly import LABEL, assembled
+from bochner.fitting.field.assembly import LABEL, assembled, final_residuals
 from bochner.fitting.field.distilling import distil
 from bochner.fitting.field.setting import Setting
 from bochner.fitting.selection import Selection
@@ -72,9 +72,13 @@ class Contest:
         network = distil(field.at, self._weights, self.setting, _above(estimate.error, estimate.noise), activity)
         deviations = np.sqrt(np.einsum("r,rk,rk->k", network.variances, network.vectors, network.vectors))
         still = ~self.fitted | (~basis.vectors.any(axis=0) & (deviations < MOVING * estimate.error))
-        network.vectors[:, still], network.offset[still], tested.own[:, still] = 0, basis.offset[still], 0
-        shares = np.array([weight, 1 - weight]) * errors / sizes
-        missed = HeldOut(self._held_rows, shares[0] * tested.own + shares[1] * tested.theirs)
+        network.vectors[:, still], network.offset[still] = 0, basis.offset[still]
+        trained = (
+            in_bulk(field.at(np.arange(len(still))), self.setting.runs.points[self._held_rows]) - self._held_values
+        )
+        shares = errors / sizes
+        own = final_residuals(np.where(known, trained, 0), tested.own, shares[0] ** 2 * np.mean(tested.own**2))
+        missed = HeldOut(self._held_rows, weight * own * ~still + (1 - weight) * shares[1] * tested.theirs)
         error = float(np.hypot(error, weight * in_norm * network.loss))
         found = assembled(self.others, network, weight, self.complete, missed, error, self.gram)
         candidates = [replace(c, weight=c.weight * (1 - weight)) for c in self.others.candidates]

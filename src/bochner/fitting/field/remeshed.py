@@ -16,7 +16,7 @@ from bochner import progress
 from bochner.arrays import Array
 from bochner.data.own_meshes import OwnMesh
 from bochner.data.runs import RunTable
-from bochner.fitting.field.assembly import LABEL, assembled
+from bochner.fitting.field.assembly import LABEL, assembled, final_residuals
 from bochner.fitting.field.distilling import distil
 from bochner.fitting.field.domains import STEP_SHARE
 from bochner.fitting.field.setting import Setting
@@ -82,7 +82,7 @@ class Remeshed:
         ensemble.validate()
         field = Field(ensemble.finish(), setting.scaling, self._scaling, Places.of(self.quantity))
         estimate = ensemble.estimate(self._fresh())
-        missed, excess = self._held_out(ensemble, field)
+        missed, trained, excess = self._held_out(ensemble, field)
         # The error where the depth has to be predicted, as it is on the common mesh.
         unaided = float(np.hypot(estimate.error, excess * learned.improvement if learned else 0))
         wall = None if learned is None else replace(learned.wall, gain=estimate.error / (unaided or 1.0))
@@ -117,6 +117,7 @@ class Remeshed:
         counted = 1.0 if self._domain is None else self._domain.presence
         variation = float(np.sqrt(np.mean(fields.var(axis=0) * counted))) or size
         before = Reduced(setting.runs, Basis(network.offset, network.vectors[:0]), whole * variation, size / variation)
+        missed = HeldOut(missed.rows, final_residuals(trained, missed.residuals, unaided**2))
         found = assembled(constant(before), network, 1.0, fields, missed, unaided / variation, gram)
         note = (
             f"Each run has its own mesh. The error of {self.quantity.name or 'the output'} is that on a mesh of the "
@@ -213,9 +214,10 @@ class Remeshed:
         fresh.rows[:, depth] = values_in_bulk(learned.wall.field.network, rows, np.zeros(len(rows), int))
         return fresh.select((fresh.rows[:, depth] > 0) & (fresh.weights > FAINT))
 
-    def _held_out(self, ensemble: Ensemble, field: Field) -> tuple[HeldOut, float]:
-        """Residuals on the common mesh with the depth predicted, and what predicting it adds to the error."""
-        learned, rows, fields, excess = self.shapes.learned, [], [], []
+    def _held_out(self, ensemble: Ensemble, field: Field) -> tuple[HeldOut, Array, float]:
+        """Residuals on the common mesh with the depth predicted, the final `field`'s on the same runs, and what
+        predicting the depth adds to the error."""
+        learned, rows, fields, trained, excess = self.shapes.learned, [], [], [], []
         everywhere = np.arange(self.quantity.size)
         for k, fold in enumerate(ensemble.folds):
             held = replace(field, network=ensemble.validators[k])
@@ -226,11 +228,17 @@ class Remeshed:
                 nodes, repeats = np.unique(nearest, return_inverse=True)
                 truth = self._values(run)[nodes]
                 missed = np.nan_to_num(in_bulk(held.at(nodes, places, geometry.wall_at(own, nodes)), point)[0] - truth)
+                positions = self.runs[run].mesh.positions[own.mesh_indices()[nodes]]
+                depths = None if learned is None else np.abs(self._depths(run, positions))
+                trained.append(np.nan_to_num(in_bulk(field.at(nodes, places, depths), point)[0] - truth)[repeats])
                 if learned is not None:
-                    depths = np.abs(self._depths(run, self.runs[run].mesh.positions[own.mesh_indices()[nodes]]))
                     aided = np.nan_to_num(in_bulk(held.at(nodes, places, depths), point)[0] - truth)
                     excess.append(np.average(missed**2 - aided**2, weights=self._weights(own)[nodes]))
                 rows.append(run)
                 fields.append(missed[repeats])
         order = np.argsort(rows)
-        return HeldOut(np.array(rows)[order], np.array(fields)[order]), float(np.sqrt(max(np.mean(excess or 0), 0)))
+        return (
+            HeldOut(np.array(rows)[order], np.array(fields)[order]),
+            np.array(trained)[order],
+            float(np.sqrt(max(np.mean(excess or 0), 0))),
+        )

@@ -34,8 +34,9 @@ MEASURED = 65_536
 UNDERTRAINED = 1.5
 # Pairs of less weight only guide the training, and do not count in errors.
 FAINT = 0.01
-# Residuals whose correlation with those of the other pair exceeds this are the runs' noise, which no network fits.
-NOISE_CORRELATION = 0.8
+# Residuals whose correlation with those of the other pair exceeds this are the runs' noise, if their correlation
+# between neighbours, in this many runs, is also below the second figure.
+NOISE_CORRELATION, WHITE, JUDGED_RUNS = 0.8, 0.4, 16
 # With noise, the weights get a Gaussian prior of this variance, and the last stage only this share of its steps.
 PRIOR_VARIANCE, NOISY_SHARE = 0.1, 0.4
 # How far, in logarithm, the true error strays from the formula. Set from the benchmark's tuning problems.
@@ -122,7 +123,8 @@ class Ensemble:
         seen = self._judged.select(~np.isin(self._judged.runs, np.concatenate(self.folds))).thinned(MEASURED)
         first, second = (_each(self._layers[k::2], seen).mean(axis=0) - seen.values for k in (0, 1))
         trained = np.average((first**2 + second**2) / 2, weights=seen.weights)
-        self._noisy = np.average(first * second, weights=seen.weights) > NOISE_CORRELATION * trained
+        alike = np.average(first * second, weights=seen.weights) > NOISE_CORRELATION * trained
+        self._noisy = alike and self._neighbour_correlation() < WHITE
         excess, disagreement, weight = [], [], 0.0
         for k, fold in enumerate(self.folds):
             held = self._judged.select(np.isin(self._judged.runs, fold)).thinned(MEASURED)
@@ -132,6 +134,22 @@ class Ensemble:
             weight += held.weights.sum()
         self._excess, self._disagreement = np.concatenate(excess), np.concatenate(disagreement)
         self.validated_error = self.unit * float(np.sqrt(max(self._excess.sum() / weight + trained, 0)))
+
+    def _neighbour_correlation(self) -> float:
+        """Of the residuals at nearest places within a run. It tells noise from a feature that every network misses."""
+        from scipy.spatial import KDTree
+
+        products, total = 0.0, 1e-300
+        for run in np.setdiff1d(self._judged.runs, self.folds[0])[:JUDGED_RUNS]:
+            own = self._judged.select(self._judged.runs == run)
+            residuals = _each(self._layers[::2], own).mean(axis=0) - own.values
+            places, first = np.unique(np.column_stack([own.rows, 1e3 * own.components]), axis=0, return_index=True)
+            nearest = first[KDTree(places).query(places, [min(2, len(places))])[1][:, 0]]
+            products, total = (
+                products + residuals[first] @ residuals[nearest],
+                total + residuals[first] @ residuals[first],
+            )
+        return float(products / total)
 
     def _network(self, members: Sequence[list[Array]]) -> FieldNetwork:
         shift = np.zeros_like(members[0][-1])
