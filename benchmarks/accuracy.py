@@ -33,7 +33,7 @@ def ours(case, seed):
     return {
         "export": deviation,
         "error": case.error(predicted),
-        "observed": case.error(predicted, noisy=True),
+        "observed": case.observed_error(predicted),
         "estimate": s.error,
         "interval": s.error_interval,
         "worst_share": s.model.parts[0].validation.worst_share,

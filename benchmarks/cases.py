@@ -1,10 +1,12 @@
 """Training runs and test runs of one problem."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from scipy import stats
+from scipy import integrate, stats
 
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 TEST_RUNS = 2000
 
 
@@ -18,6 +20,7 @@ class Case:
     gram: object = None
     observed: np.ndarray | None = None  # the test values with noise, where the runs have it
     shape: tuple = (-1,)  # of one run's values, as the simulator gave them
+    about_mean: bool = False  # whether `error` is relative to the distance from the runs' mean, and not to the size
 
     @property
     def fields(self):
@@ -26,11 +29,17 @@ class Case:
     def squared_norms(self, fields):
         return np.einsum("ij,ij->i", fields, fields if self.gram is None else (self.gram @ fields.T).T)
 
-    def error(self, predicted, noisy=False):
-        """Accuracy is judged against clean values. An estimate from held-out runs is judged against noisy ones."""
-        truth = self.observed if noisy and self.observed is not None else self.test_values
+    def error(self, predicted):
+        """Against clean values."""
+        return self._distance(predicted, self.test_values, self.values.mean(axis=0) if self.about_mean else 0)
+
+    def observed_error(self, predicted):
+        """What an estimate from held-out runs is judged against: noise included, and relative to the fields' size."""
+        return self._distance(predicted, self.test_values if self.observed is None else self.observed, 0)
+
+    def _distance(self, predicted, truth, origin):
         missed = predicted.reshape(truth.shape) - truth
-        return float(np.sqrt(self.squared_norms(missed).sum() / self.squared_norms(self.test_values).sum()))
+        return float(np.sqrt(self.squared_norms(missed).sum() / self.squared_norms(self.test_values - origin).sum()))
 
 
 def generated(simulator, inputs, runs, seed, gram=None, noise=0.0, test=TEST_RUNS):
@@ -47,3 +56,17 @@ def generated(simulator, inputs, runs, seed, gram=None, noise=0.0, test=TEST_RUN
     params, _, values, shape = draw(runs, np.random.default_rng(seed))
     test_params, clean, observed, _ = draw(test, np.random.default_rng(12345))
     return Case(params, values, test_params, clean, inputs, gram, observed, shape)
+
+
+def trajectories(slope, start, times):
+    """All runs of an ODE as one system. `start` is (states, runs); the result is (runs, states, times)."""
+    solution = integrate.solve_ivp(
+        lambda t, state: np.ravel(slope(t, state.reshape(start.shape))),
+        (0, times[-1]),
+        start.ravel(),
+        "DOP853",
+        times,
+        rtol=1e-10,
+        atol=1e-12,
+    )
+    return solution.y.reshape(*start.shape, -1).transpose(1, 0, 2)

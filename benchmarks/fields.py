@@ -32,7 +32,7 @@ def ours(name, seed, _):
     else:
         s = bochner.fit(case.params, case.fields, case.inputs, seed=seed)
         seconds, predicted = time.perf_counter() - started, s.predict(case.test_params)
-        error, observed = case.error(predicted), case.error(predicted, noisy=True)
+        error, observed = case.error(predicted), case.observed_error(predicted)
     return {"error": error, "observed": observed, "estimate": s.error, "interval": s.error_interval, "seconds": seconds}
 
 

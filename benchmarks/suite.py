@@ -4,16 +4,15 @@ The library's constants were chosen on STANDARD and TUNING. UNSEEN is only ever 
 """
 
 from functools import cache, partial
-from pathlib import Path
 
 import moving
 import numpy as np
-from cases import Case, generated
+from cases import DATA, Case, generated, trajectories
+from published import PUBLISHED
 from scipy import integrate, stats
+from tails import TAILS
 
 from bochner import problems
-
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def diffusion(make, runs, seed, norm="stiffness", noise=0.0):
@@ -31,20 +30,6 @@ def outside(name, seed):
 def waves(x, count):
     pairs = sorted(np.ndindex(6, 6), key=lambda pair: pair[0] ** 2 + pair[1] ** 2)[:count]
     return np.array([np.cos(a * np.pi * x[0]) * np.cos(b * np.pi * x[1]) / (1 + a * a + b * b) for a, b in pairs])
-
-
-def trajectories(slope, start, times):
-    """All runs of an ODE as one system. `start` is (states, runs); the result is (runs, states, times)."""
-    solution = integrate.solve_ivp(
-        lambda t, state: np.ravel(slope(t, state.reshape(start.shape))),
-        (0, times[-1]),
-        start.ravel(),
-        "DOP853",
-        times,
-        rtol=1e-10,
-        atol=1e-12,
-    )
-    return solution.y.reshape(*start.shape, -1).transpose(1, 0, 2)
 
 
 def dipole(seed):
@@ -231,4 +216,4 @@ SHAPES = {make.__name__: make for make in (moving.pin, moving.hole)}
 
 @cache
 def case(name, seed=0):
-    return (STANDARD | OUTSIDE | TUNING | UNSEEN | MOVING | MOVING_UNSEEN | SHAPES)[name](seed)
+    return (STANDARD | OUTSIDE | PUBLISHED | TAILS | TUNING | UNSEEN | MOVING | MOVING_UNSEEN | SHAPES)[name](seed)
