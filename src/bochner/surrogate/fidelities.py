@@ -89,7 +89,9 @@ def fit_fidelities(
             transfers.append(found)
         runs = checked(replace(runs, inputs=None, failed=[]), inputs, drop_failed=False)
         assert runs.inputs is not None
-        runs = replace(runs, failed=[failure for level in ladder for failure in failures_in(level, runs.inputs)])
+        # A point is one run of the joined design, so it counts once however many levels failed there.
+        failed = {tuple(failure.params): failure for level in ladder for failure in failures_in(level, runs.inputs)}
+        runs = replace(runs, failed=list(failed.values()))
         model = fit_model(runs, grams, "auto", EFFORTS[effort], seed, transforms=True)
     parts, budgets = [], []
     for k, (part, quantity) in enumerate(zip(model.parts, ladder[-1].outputs, strict=True)):
