@@ -209,7 +209,7 @@ def test_fidelities_keep_names_and_failed_runs(rng):
         {"u": factor * bump(params[:count]), "mass": factor + params[:count, 0]}
         for factor, count in [(0.9, 60), (1, 12)]
     )
-    coarse["u"][params[:, 1] > 0.8] = np.nan
+    coarse["u"][params[:, 1] > 0.8] = fine["u"][params[:12, 1] > 0.8] = np.nan
     with warnings.catch_warnings(action="ignore"):
         s = bochner.fit_fidelities(
             [(params, coarse), (params[:12], fine)], [(-1, 1)] * 2, effort="quick", drop_failed=True
@@ -217,7 +217,7 @@ def test_fidelities_keep_names_and_failed_runs(rng):
     assert s.predict([0.2, 0.1])["mass"] == pytest.approx([1.2], abs=1e-3) and "failed runs were left out" in repr(
         s.report
     )
-    assert len(s.model.sample.failed) == np.sum(params[:, 1] > 0.8)
+    assert len(s.model.sample.failed) == np.sum(params[:, 1] > 0.8) and s["mass"].given_success
 
 
 def test_noisy_quantities_gain_from_what_the_others_show_of_the_inputs(rng):

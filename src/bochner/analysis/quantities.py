@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bochner.analysis.sampling import Sampler
+from bochner.analysis.failures import Failures
+from bochner.analysis.sampling import GivenSuccess, Sampler
 from bochner.analysis.sensitivity import Decomposition, Pairs, Sobol, Variances, variances
 from bochner.analysis.statistics import Statistics, checked_levels
 from bochner.arrays import Array, real_array
@@ -18,22 +19,31 @@ from bochner.spaces.outputs.outputs import Outputs, Values
 
 # Without a choice of inputs, pairs are formed among this many of the most influential.
 MOST_PAIRED = 10
+NOT_GIVEN_SUCCESS = (
+    "Sobol indices need independent inputs, so they are not given success. They are the model's over the inputs' whole "
+    "distribution. It extrapolates where runs fail, and their bars leave that out."
+)
 
 
 @dataclass(frozen=True)
 class Analysis:
     """Of some of the quantities of the sampler's model, which make up `outputs`."""
 
-    sampler: Sampler
+    sampler: Sampler  # of the inputs' whole distribution, which Sobol indices need
     outputs: Outputs
     statistics: Sequence[Statistics]
+    given_success: bool = False
     # The variances of every quantity for each choice of sets of inputs. Analyses of one model share them.
     decompositions: dict[bytes, list[Variances]] = field(default_factory=dict)
 
     @staticmethod
-    def of(sampler: Sampler) -> "Analysis":
-        outputs = sampler.model.outputs
-        return Analysis(sampler, outputs, [Statistics(sampler, k) for k in range(len(outputs))])
+    def of(sampler: Sampler, failures: Failures | None = None) -> "Analysis":
+        model = sampler.model
+        if failures is not None and failures.by_chance:
+            failures = None
+        drawn = GivenSuccess(model, failures.classifier) if failures and failures.classifier else sampler
+        statistics = [Statistics(drawn, k, failures) for k in range(len(model.outputs))]
+        return Analysis(sampler, model.outputs, statistics, given_success=failures is not None)
 
     def quantity(self, k: int) -> "Analysis":
         return replace(self, outputs=Outputs.single(self.outputs.quantities[k]), statistics=[self.statistics[k]])
@@ -81,14 +91,16 @@ class Analysis:
             raise InputError("Pairs need at least two inputs.")
         return self._indices(partial(Pairs.of, [inputs.names[j] for j in singles.argmax(axis=1)]), Pairs.sets(singles))
 
-    def _indices(self, build: Callable[[Decomposition], Any], sets: Array) -> Any:
+    def _indices(self, build: Callable[[Decomposition, str], Any], sets: Array) -> Any:
         if (key := sets.tobytes()) not in self.decompositions:
             self.decompositions[key] = variances(self.sampler, sets[:, self.sampler.model.inputs.owners])
         own = [self.decompositions[key][statistics.index] for statistics in self.statistics]
+        note = NOT_GIVEN_SUCCESS if self.given_success else ""
         if not self.outputs.as_dict:
-            return build(Decomposition(own, self.outputs))
+            return build(Decomposition(own, self.outputs), note)
         return {
-            q.name: build(Decomposition([part], Outputs.single(q))) for q, part in zip(self.outputs, own, strict=True)
+            q.name: build(Decomposition([part], Outputs.single(q)), note)
+            for q, part in zip(self.outputs, own, strict=True)
         }
 
     def _assembled(self, parts: Sequence[Array]) -> Values:
@@ -115,6 +127,10 @@ class ErrorBars:
     """For each statistic of a surrogate, the half-width of a roughly 90% interval, in the same shape.
 
     A bar adds the sampling error to the effect of the surrogate's own. The methods take the statistic's arguments.
+
+    Where `Surrogate.given_success`, the bars of the mean and variance are for those given success. The bars of
+    probabilities and quantiles also reach the values over all the inputs, whatever the failed runs would have given.
+    A quantile's is infinite if its level is within the failed share of 0 or 1.
 
     Examples
     --------

@@ -8,6 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bochner import progress
+from bochner.analysis.classifier import Classifier
 from bochner.arrays import Array
 from bochner.errors import InputError, listing
 from bochner.maps.base import Map
@@ -30,6 +31,8 @@ BUDGET = 6e10
 FEWEST_POINTS, MOST_POINTS = 2**7, 2**16
 # Numbers in one replicate of the draws.
 MOST_HELD = 5e6
+# Rejection tries at most this many points for each that it wants. Where success is rarer, there are fewer draws.
+MOST_TRIED = 16
 
 
 class Expansion(NamedTuple):
@@ -48,13 +51,15 @@ class Sampler:
         one = model.cost + sum(part.rank**2 for part in model.parts) + 300 * model.inputs.width + 5_000
         return int(np.clip(2 ** np.floor(np.log2(BUDGET / (REPLICATES * evaluations * one))), fewest, MOST_POINTS))
 
-    def levels(self, count: int, replicate: int, copies: int = 1) -> Array:
-        """(count, copies, d) points of the unit cube."""
+    def levels(self, count: int, replicate: int, copies: int = 1, start: int = 0) -> Array:
+        """(count, copies, d) points of the unit cube, from the sequence's point `start` on."""
         from scipy.stats import qmc
 
         dimension = len(self.model.inputs.laws)
-        unit = qmc.Sobol(copies * dimension, rng=replicate).random(count) + 2.0**-31
-        return unit.reshape(count, copies, dimension)
+        sequence = qmc.Sobol(copies * dimension, rng=replicate)
+        if start:
+            sequence.fast_forward(start)
+        return (sequence.random(count) + 2.0**-31).reshape(count, copies, dimension)
 
     @cached_property
     def draws(self) -> Array:
@@ -66,11 +71,15 @@ class Sampler:
         with threadpool_limits(1):
             return np.stack(progress.side_by_side([partial(in_bulk, fitted, own) for own in self.points]))
 
+    @property
+    def count(self) -> int:
+        """Of the points in each replicate."""
+        width = max(self.model.rank, self.model.inputs.width)
+        return min(self.affordable(2, 2**10), 1 << int(np.log2(MOST_HELD / width)))
+
     @cached_property
     def points(self) -> list[Array]:
-        model = self.model
-        count = min(self.affordable(2, 2**10), 2 ** int(np.log2(MOST_HELD / max(model.rank, model.inputs.width))))
-        return [model.inputs.from_unit(self.levels(count, k)[:, 0]) for k in range(REPLICATES)]
+        return [self.model.inputs.from_unit(self.levels(self.count, k)[:, 0]) for k in range(REPLICATES)]
 
     @cached_property
     def expansion(self) -> Expansion | None:
@@ -82,6 +91,36 @@ class Sampler:
             return None
         terms, coefficients = found
         return Expansion(coefficients[0], coefficients[1:], dense(terms, len(inputs.laws))[1:] > 0)
+
+
+@dataclass(frozen=True)
+class GivenSuccess(Sampler):
+    """Draws that are each kept with their probability of success. Unlike weights, that leaves them equally likely."""
+
+    classifier: Classifier
+
+    @cached_property
+    def points(self) -> list[Array]:
+        kept = [self._accepted(k) for k in range(REPLICATES)]
+        count = min(self.count, *map(len, kept))
+        if count < FEWEST_POINTS:
+            raise InputError(
+                "Statistics are given success, but the simulator fails on nearly all of the inputs' distribution. "
+                "Fit again with `inputs` (--inputs on the command line) that lie where it succeeds."
+            )
+        return [own[:count] for own in kept]
+
+    def _accepted(self, replicate: int) -> Array:
+        kept, rng = list[Array](), np.random.default_rng([replicate, self.count])
+        while len(kept) < MOST_TRIED and sum(map(len, kept)) < self.count / 2:
+            points = self.model.inputs.from_unit(self.levels(self.count, replicate, start=len(kept) * self.count)[:, 0])
+            kept.append(points[rng.random(self.count) < self.classifier(points)])
+        return np.vstack(kept)
+
+    @cached_property
+    def expansion(self) -> None:
+        """The polynomials are not orthonormal for this law."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -115,12 +154,15 @@ def polynomial_terms(fitted: Map) -> tuple[list[Term], Array] | None:
     return list(found), np.array(list(found.values()))
 
 
-def check_distribution(inputs: Inputs, points: Array) -> None:
+def check_distribution(inputs: Inputs, points: Array, failed: Array | None = None) -> None:
     """Statistics rest on the inputs' law. One that was taken from the runs must agree with what the runs show."""
     curves = [isinstance(inputs.marginals[j], Curve) for j in inputs.owners]
     if not inputs.inferred_from and not any(curves):
         return
     boxed = np.flatnonzero([isinstance(law, Uniform) and inputs.inferred_from > 0 for law in inputs.laws])
+    if failed is not None:
+        # Failed runs fill the hole that they leave in the design. The box is that of the successful ones.
+        points = np.vstack([points, failed[(np.abs(failed[:, boxed]) <= 1).all(axis=1)]])
     pair = designs.dependent_pair(points)
     if pair and (inputs.inferred_from or curves[pair[0]] or curves[pair[1]]):
         problem = f"{' and '.join(inputs.owner_names(list(pair[:2])))} have correlation {pair[2]:.2f}"

@@ -193,7 +193,7 @@ class _Forwarded:
         return cast(Array, self if owner is None else getattr(getattr(owner, self.index), self.figure))
 
 
-def _table(names: Sequence[str], columns: dict[str, Index]) -> str:
+def _table(names: Sequence[str], columns: dict[str, Index], note: str) -> str:
     last = list(columns.values())[-1].value
     if np.isnan(last).all():
         return "The Sobol indices are undefined: the output does not vary."
@@ -205,7 +205,7 @@ def _table(names: Sequence[str], columns: dict[str, Index]) -> str:
         )
     if len(order) > MOST_PRINTED:
         lines.append(f"and {len(order) - MOST_PRINTED} smaller ones")
-    return "\n".join(lines)
+    return "\n".join([*lines, note] if note else lines)
 
 
 @dataclass(frozen=True, repr=False)
@@ -222,11 +222,14 @@ class Sobol:
         At each node. They are formed when first asked for.
     first_error, total_error, first_field_error, total_field_error : array
         The half-width of a roughly 90% interval for each.
+    note : str
+        What the indices are over, where other statistics are given success. Otherwise it is empty.
     """
 
     names: tuple[str, ...]
     _first: Index
     _total: Index
+    note: str = ""
 
     first, first_error = _Forwarded("_first", "value"), _Forwarded("_first", "error")
     total, total_error = _Forwarded("_total", "value"), _Forwarded("_total", "error")
@@ -234,27 +237,28 @@ class Sobol:
     total_field, total_field_error = _Forwarded("_total", "field"), _Forwarded("_total", "field_error")
 
     @staticmethod
-    def of(names: Sequence[str], parts: Decomposition) -> "Sobol":
+    def of(names: Sequence[str], parts: Decomposition, note: str) -> "Sobol":
         first, total = np.split(np.eye(1 + 2 * len(names))[1:], 2)
-        return Sobol(tuple(names), Index(parts, first), Index(parts, total))
+        return Sobol(tuple(names), Index(parts, first), Index(parts, total), note)
 
     def total_fields(self, chosen: Sequence[int]) -> Array:
         """`total_field[chosen]`, without forming the others."""
         return self._total.variances.pointwise(Variances.fields, self._total.weights[list(chosen)])
 
     def __repr__(self) -> str:
-        return _table(self.names, {"first": self._first, "total": self._total})
+        return _table(self.names, {"first": self._first, "total": self._total}, self.note)
 
 
 @dataclass(frozen=True, repr=False)
 class Pairs:
     """Second-order indices: the share of the variance that two inputs cause together and neither causes alone.
 
-    `second` is (pairs,) and `second_field` is (pairs, *field shape), each with its `_error`.
+    `second` is (pairs,) and `second_field` is (pairs, *field shape), each with its `_error`. `note` is as in `Sobol`.
     """
 
     pairs: tuple[tuple[str, str], ...]
     _second: Index
+    note: str = ""
 
     second, second_error = _Forwarded("_second", "value"), _Forwarded("_second", "error")
     second_field, second_field_error = _Forwarded("_second", "field"), _Forwarded("_second", "field_error")
@@ -264,10 +268,10 @@ class Pairs:
         return np.vstack([singles, *(a | b for a, b in combinations(singles, 2))])
 
     @staticmethod
-    def of(names: Sequence[str], parts: Decomposition) -> "Pairs":
+    def of(names: Sequence[str], parts: Decomposition, note: str) -> "Pairs":
         closed, pairs = np.eye(parts.aggregates.shape[1])[1:], list(combinations(range(len(names)), 2))
         weights = np.array([closed[len(names) + k] - closed[i] - closed[j] for k, (i, j) in enumerate(pairs)])
-        return Pairs(tuple(combinations(names, 2)), Index(parts, weights))
+        return Pairs(tuple(combinations(names, 2)), Index(parts, weights), note)
 
     def __repr__(self) -> str:
-        return _table([" × ".join(pair) for pair in self.pairs], {"second": self._second})
+        return _table([" × ".join(pair) for pair in self.pairs], {"second": self._second}, self.note)

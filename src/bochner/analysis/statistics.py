@@ -1,7 +1,8 @@
 """Moments, quantiles and probabilities of the field, each with an error bar.
 
 A bar is the half-width of a roughly 90% interval. It adds the sampling error to the effect of the surrogate's own
-error δ, known at each node from held-out runs.
+error δ, known at each node from held-out runs. Given success, the bars of moments add the doubt about where runs fail,
+and those of quantiles and probabilities reach the values over all the inputs, whatever the failed runs would give.
 """
 
 from collections.abc import Callable
@@ -12,9 +13,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from bochner.analysis.failures import Failures
 from bochner.analysis.sampling import REPLICATES, STUDENT, Sampler
 from bochner.arrays import Array, blocks, real_array
 from bochner.errors import InputError
+from bochner.maps.bulk import in_bulk
 from bochner.model.geometry import Domain
 from bochner.model.model import FittedQuantity
 from bochner.spaces.inputs.curve import Curve
@@ -58,6 +61,7 @@ class Statistics:
 
     sampler: Sampler
     index: int
+    failures: Failures | None = None  # if the statistics are given success
 
     @property
     def part(self) -> FittedQuantity:
@@ -124,6 +128,31 @@ class Statistics:
         assert self.domain is not None
         return self.sampler.at_draws(self.domain.map)
 
+    @cached_property
+    def _failure_bars(self) -> Array:
+        """(2, K): what the doubt about where runs fail adds to the bars of the mean and the variance."""
+        assert self.failures is not None
+        points, domain = self.failures.points, self.domain
+        coordinates = self.sampler.model.coordinates(points)[:, self.modes]
+        depths = None if domain is None else in_bulk(domain.map, points)
+        mean, variance = self.mean(), self.variance()
+        bars = np.empty((2, len(mean)))
+        for nodes in blocks(len(mean), len(points), 1_000_000):
+            centred = coordinates @ self.basis.vectors[:, nodes] + (self.basis.offset - mean)[nodes]
+            influences = np.stack([centred, centred**2 - variance[nodes]])
+            if domain is not None and depths is not None:
+                influences[:, _absent(domain, depths, nodes)] = 0
+            presence = 1.0 if domain is None else domain.presence[nodes]
+            bars[:, nodes] = [self.failures.moment_bar(influence, presence) for influence in influences]
+        return bars
+
+    def _failed_share(self, nodes: slice) -> Array:
+        """At its upper limit, for each node. Among the shapes that contain a place, all the failed ones may."""
+        assert self.failures is not None
+        limit = self.failures.limit
+        presence = np.ones(nodes.stop - nodes.start) if self.domain is None else self.domain.presence[nodes]
+        return np.asarray(limit / np.maximum(presence, limit))
+
     def mean(self) -> Array:
         if self.domain is not None:
             return self._pointwise_moments[0].mean(axis=0)
@@ -132,6 +161,8 @@ class Statistics:
     def mean_bar(self) -> Array:
         replicates = self._moments[0] @ self.basis.vectors if self.domain is None else self._pointwise_moments[0]
         bar = sampling_bar(replicates) + 3 * self.node_error / np.sqrt(self._runs_there)
+        if self.failures is not None:
+            bar += self._failure_bars[0]
         return bar + self._law_error * np.sqrt(self.variance()) if self._law_error else bar
 
     def variance(self) -> Array:
@@ -145,17 +176,21 @@ class Statistics:
         )
         variance = replicates.mean(axis=0)
         estimation = self._law_error * np.sqrt(2) * variance
+        if self.failures is not None:
+            estimation += self._failure_bars[1]
         return sampling_bar(replicates) + variance_bar(variance, self.node_error, self._runs_there) + estimation
 
     def quantile(self, levels: Array) -> Array:
         return self._over_nodes(levels.size, lambda values, _: _quantiles(values.reshape(len(values), -1), levels).T)
 
     def quantile_bar(self, levels: Array) -> Array:
-        def spread(values: Array, _: slice) -> Array:
+        def spread(values: Array, nodes: slice) -> Array:
             bar = sampling_bar(_quantiles(values, levels).transpose(1, 2, 0))
             if self._law_error:
                 shift, pooled = self._law_error * np.sqrt(levels * (1 - levels)), values.reshape(len(values), -1)
                 bar += (_quantiles(pooled, levels + shift) - _quantiles(pooled, levels - shift)).T / 2
+            if self.failures is not None:
+                bar += _worst_shift(values.reshape(len(values), -1), levels.ravel(), self._failed_share(nodes)).T
             return bar
 
         # A quantile moves by the mean error of the runs near it, and few runs lie in a tail.
@@ -176,7 +211,12 @@ class Statistics:
             )
             moved = np.maximum((low - here).mean(axis=0), (here - high).mean(axis=0))
             estimation = self._law_error * np.sqrt(here.mean(axis=0) * (1 - here.mean(axis=0)))
-            return sampling_bar(here) + moved + estimation + (missed[nodes] > 0) / values[0].size
+            bar = sampling_bar(here) + moved + estimation + (missed[nodes] > 0) / values[0].size
+            if self.failures is None:
+                return bar
+            # Over all the inputs the probability is (1 − share)·P + share·Q, for an unknown Q in [0, 1].
+            farthest = np.maximum(here.mean(axis=0), 1 - here.mean(axis=0))
+            return np.minimum(bar + self._failed_share(nodes) * farthest, farthest)
 
         return self._over_nodes(1, spread)[0]
 
@@ -192,19 +232,41 @@ class Statistics:
             values += self.basis.offset[nodes, None]
             values, rare = values.reshape(len(values), REPLICATES, -1), np.zeros(len(values), bool)
             if self.domain is not None:
-                depth, columns = self.domain.basis, self.domain.columns[nodes]
-                absent = np.moveaxis(self._depths[:, :count] @ depth.vectors[:, columns] < -depth.offset[columns], 2, 0)
+                absent = np.moveaxis(_absent(self.domain, self._depths[:, :count], nodes), 2, 0)
                 rare = np.any(absent.all(axis=2), axis=1) | (self.domain.presence[nodes] < RAREST)
                 values[absent & ~rare[:, None, None]] = np.nan
             result[:, nodes] = np.where(rare, np.nan, statistic(values, nodes))
         return result
 
 
-def _quantiles(values: Array, levels: Array) -> Array:
-    """Along the last axis, with each draw at the middle of its share. A full sort beats selection in NumPy."""
+def _absent(domain: Domain, depths: Array, nodes: slice) -> Array:
+    """(…, nodes) from coordinates (…, r) of the depth."""
+    columns = domain.columns[nodes]
+    return np.asarray(depths @ domain.basis.vectors[:, columns] < -domain.basis.offset[columns])
+
+
+def _worst_shift(values: Array, levels: Array, share: Array) -> Array:
+    """(nodes, q): how far the quantiles of `values` (nodes, n) can move when a `share` (nodes,) of any values joins.
+
+    The level q then lies between their levels (q − share)/(1 − share) and q/(1 − share), or may be beyond them all.
+    """
+    share = share[:, None]
+    is_bounded, rest = np.minimum(levels, 1 - levels) > share, np.where(share < 1, 1 - share, 1)
     values.sort(axis=-1)
+    low, here, high = (_of_sorted(values, own) for own in ((levels - share) / rest, levels, levels / rest))
+    return np.where(is_bounded, np.maximum(here - low, high - here), np.inf)
+
+
+def _quantiles(values: Array, levels: Array) -> Array:
+    """Along the last axis. A full sort beats selection in NumPy."""
+    values.sort(axis=-1)
+    return _of_sorted(values, levels.ravel())
+
+
+def _of_sorted(values: Array, levels: Array) -> Array:
+    """The quantiles at `levels` (…, q), with each draw at the middle of its share."""
     counts = _present(values, np.isnan(values[..., -1]).any())[..., None]
-    place = np.clip(levels.ravel() * counts - 0.5, 0, counts - 1)
+    place = np.clip(levels * counts - 0.5, 0, counts - 1)
     below, above = (np.take_along_axis(values, index.astype(int), -1) for index in (np.floor(place), np.ceil(place)))
     return below + (above - below) * (place % 1)
 

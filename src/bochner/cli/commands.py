@@ -165,6 +165,8 @@ def stats(
 ) -> None:
     """Give moments, quantiles and Sobol indices, with error bars.
 
+    If runs failed other than by chance, moments, quantiles and probabilities are given success.
+
     \b
     Example:
       bochner stats model.npz --above 350 -o statistics.vtu
@@ -176,13 +178,17 @@ def stats(
     elif (quantile or above) and not few:
         raise InputError("Quantiles and probabilities are whole fields. Name a file for them with -o.")
     fields = writing.statistic_fields(s, quantile or [0.05, 0.95], above or [], bool(output)) if output or few else {}
-    figures: dict[str, Any] = {}
+    figures: dict[str, Any] = {"given_success": s.given_success}
     lines = []
+    if (failures := s.failures) is not None:
+        figures["failures"] = {"share": failures.share, "share_limit": failures.limit, "note": failures.note}
+        lines += [failures.note, ""]
     if few:
-        shown = [name for name in fields if not name.startswith(("first_", "total_", "presence"))]
+        shown = [name for name in fields if not name.startswith(("first_", "total_", "presence", "given_success"))]
         figures["outputs"] = {label: {n: fields[n][k] for n in shown} for k, label in enumerate(s.outputs.labels())}
         for label, row in figures["outputs"].items():
-            lines += [label, *(f"  {n:14}{row[n]:.6g} ± {row[n + '_error']:.2g}" for n in shown[::2]), ""]
+            heading = f"{label}, given success" if s.given_success else label
+            lines += [heading, *(f"  {n:14}{row[n]:.6g} ± {row[n + '_error']:.2g}" for n in shown[::2]), ""]
     if not s.outputs.as_dict:
         figures |= _indices(s, lines if len(s.outputs) == 1 else [])
     if s.outputs.as_dict or len(s.outputs) > 1:
@@ -206,6 +212,8 @@ def _indices(s: Any, lines: list[str]) -> dict[str, Any]:
         figures[key] = {
             name: getattr(sobol, name) for name in ("names", "first", "first_error", "total", "total_error")
         }
+        if sobol.note:
+            figures[key]["note"] = sobol.note
         lines += [repr(sobol), ""]
     return figures
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from bochner import progress
-from bochner.analysis.quantities import Analysis
+from bochner.analysis.quantities import NOT_GIVEN_SUCCESS, Analysis
 from bochner.analysis.sampling import OfRuns
 from bochner.analysis.sensitivity import Sobol
 from bochner.arrays import Array
@@ -91,6 +91,8 @@ class _Contents:
             "curve": embedded(plots.learning_curve(s)) if has_curve else None,
             "to_halve": s.learning_curve.runs_needed(s.error / 2) if has_curve else None,
             "no_distribution": self.no_distribution,
+            "given_success": self.analysis.given_success,
+            "sobol_note": NOT_GIVEN_SUCCESS if self.analysis.given_success else "",
             "all_correlated": self.groups is not None and not self.has_indices and not self.no_distribution,
             "joined": self.groups is not None,
             "inputs": list(s.inputs.items()),

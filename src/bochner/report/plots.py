@@ -23,7 +23,7 @@ from bochner.analysis.statistics import Statistics
 from bochner.arrays import Array
 from bochner.errors import InputError, listing
 from bochner.report.canvas import Canvas
-from bochner.report.scalars import Number, histograms, index_grid, parity
+from bochner.report.scalars import Number, histograms, index_grid, labelled, parity
 from bochner.report.style import BLUE, ORANGE, panels, plain_ticks, shortened, styled
 from bochner.spaces.inputs.joint import PointsLike
 from bochner.surrogate.surrogate import Surrogate
@@ -128,6 +128,8 @@ def learning_curve(s: Surrogate[Any]) -> Figure:
 def mean_and_spread(s: Surrogate[Any], component: int = 0, of_runs: bool = False) -> Figure:
     """Maps of the mean and the standard deviation, at each time if there are several; or the mean with a 90% band.
 
+    The figure's title says if they are given success.
+
     Parameters
     ----------
     s : Surrogate
@@ -163,20 +165,20 @@ def mean_and_spread(s: Surrogate[Any], component: int = 0, of_runs: bool = False
         axes.plot(x, mean, color=BLUE, label="mean")
         axes.set(ylabel=shortened(view.quantity.label))
         axes.legend()
-        return figure
+        return labelled(figure, analysis)
     deviation = np.sqrt(np.asarray(analysis.each(Statistics.variance)))
     shown = [
         ("Mean", view.steps(mean, component), "viridis"),
         ("Standard deviation", view.steps(deviation, component), "magma_r"),
     ]
     if view.step_axis is not None:
-        return _over_time(view, shown)
+        return labelled(_over_time(view, shown), analysis)
     figure, pair = panels(1, 2, 4.5 * view.height)
     for axes, (title, (field,), colours) in zip(pair, shown, strict=True):
         figure.colorbar(
             view.paint(axes, field, title, cmap=colours), ax=axes, shrink=0.8, label=shortened(view.quantity.label)
         )
-    return figure
+    return labelled(figure, analysis)
 
 
 def _over_time(view: Canvas, shown: Sequence[tuple[str, Array, str]]) -> Figure:

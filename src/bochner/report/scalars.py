@@ -34,6 +34,13 @@ def histograms(analysis: Analysis, numbers: Sequence[Number]) -> Figure:
         axes.set(title=shortened(label), yticks=[])
         axes.locator_params(axis="x", nbins=4)
     each[0].legend()
+    return labelled(figure, analysis)
+
+
+def labelled(figure: Figure, analysis: Analysis) -> Figure:
+    """A picture of statistics says if they are given success, since it may be shown without its page."""
+    if analysis.given_success:
+        figure.suptitle("Given success")
     return figure
 
 

@@ -2,6 +2,7 @@
 
 import html
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
 
@@ -10,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from bochner import relu
 from bochner.analysis.emulation import emulated
+from bochner.analysis.failures import Failures
 from bochner.analysis.quantities import Analysis, ErrorBars
 from bochner.analysis.sampling import Sampler, check_distribution
 from bochner.analysis.sensitivity import Pairs, Sobol
@@ -235,6 +237,8 @@ class Surrogate(Generic[V]):
     def mean(self) -> V:
         """The mean over the inputs' distribution. `error_bars` has the accuracy of this and the other statistics.
 
+        If runs failed, it is the mean given success: see `given_success`.
+
         Returns
         -------
         array (*shape), or dict of those
@@ -247,7 +251,7 @@ class Surrogate(Generic[V]):
         return cast(V, self.analysis.each(Statistics.mean))
 
     def variance(self) -> V:
-        """The variance over the inputs' distribution.
+        """The variance over the inputs' distribution. If runs failed, it is given success: see `given_success`.
 
         Returns
         -------
@@ -261,7 +265,7 @@ class Surrogate(Generic[V]):
         return cast(V, self.analysis.each(Statistics.variance))
 
     def quantile(self, levels: ArrayLike) -> V:
-        """Quantiles at each node.
+        """Quantiles at each node. If runs failed, they are given success: see `given_success`.
 
         Parameters
         ----------
@@ -282,6 +286,8 @@ class Surrogate(Generic[V]):
     def exceedance(self, threshold: ArrayLike | Mapping[str, ArrayLike]) -> V:
         """The probability at each node of a value above a threshold.
 
+        If runs failed, it is given success, and its error bar allows for the failed share: see `given_success`.
+
         Parameters
         ----------
         threshold : float, array (*shape), or dict of those by quantity
@@ -299,6 +305,14 @@ class Surrogate(Generic[V]):
         return cast(V, self.analysis.at_threshold(Statistics.exceedance, threshold))
 
     @property
+    def given_success(self) -> bool:
+        """Whether `mean`, `variance`, `quantile` and `exceedance` are conditional on the simulator's success.
+
+        They are if runs failed, unless the runs show that those failed by chance. `report` says which.
+        """
+        return self.failures is not None and not self.failures.by_chance
+
+    @property
     def error_bars(self) -> ErrorBars:
         """The accuracy of `mean`, `variance`, `quantile` and `exceedance`, as methods of the same names."""
         return ErrorBars(self.analysis)
@@ -313,6 +327,8 @@ class Surrogate(Generic[V]):
 
     def sobol(self, groups: Mapping[str, Sequence[str | int]] | None = None) -> Sobol | dict[str, Sobol]:
         """First-order and total Sobol indices.
+
+        They need independent inputs, so they are never given success. Where runs fail, the model extrapolates.
 
         Parameters
         ----------
@@ -340,7 +356,7 @@ class Surrogate(Generic[V]):
     ) -> dict[str, Pairs]: ...
 
     def sobol_pairs(self, among: Sequence[str | int] | None = None) -> Pairs | dict[str, Pairs]:
-        """Second-order Sobol indices.
+        """Second-order Sobol indices. Like those of `sobol`, they are never given success.
 
         Parameters
         ----------
@@ -378,7 +394,8 @@ class Surrogate(Generic[V]):
     @property
     def report(self) -> Report:
         """What was fitted and how well. Print it."""
-        return self.model.report()
+        report: Report = self.model.report()
+        return report if self.failures is None else replace(report, notes=(*report.notes, self.failures.note))
 
     @property
     def budget(self) -> ErrorBudget | None:
@@ -420,8 +437,12 @@ class Surrogate(Generic[V]):
         if self._whole is not None and not any(part.geometry.placeless for part in self._whole[0].model.parts):
             return self._whole[0].analysis.quantity(self._whole[1])
         self.model.check_places()
-        check_distribution(self.inputs, self.model.sample.points)
-        return Analysis.of(Sampler(self.model))
+        check_distribution(self.inputs, self.model.sample.points, self.model.sample.failed)
+        return Analysis.of(Sampler(self.model), self.failures)
+
+    @cached_property
+    def failures(self) -> Failures | None:
+        return Failures.of(self.model) if self._whole is None else self._whole[0].failures
 
     def _reference(self, points: PointsLike) -> Array:
         return np.asarray(self.inputs.to_reference(self.inputs.query(points)))

@@ -100,7 +100,10 @@ def write_estimates(
 def statistic_fields(
     s: Surrogate[Any], levels: Sequence[float], thresholds: Sequence[float], sobol: bool
 ) -> dict[str, Array]:
-    """Each statistic and its error bar by name, as flat rows."""
+    """Each statistic and its error bar by name, as flat rows.
+
+    A field `given_success` of ones labels statistics that are. Their names do not change, since scripts read them.
+    """
 
     def flat(values: Any) -> Array:
         return s.outputs.flatten(
@@ -135,9 +138,9 @@ def statistic_fields(
                 yield from zip(labels, indices(f"{kind}_field"), indices(f"{kind}_field_error"), strict=True)
 
     presence = {"presence": s.model.presence()} if any(part.geometry.domain for part in s.model.parts) else {}
-    return presence | {
-        key: field for name, value, bar in pairs() for key, field in ((name, value), (f"{name}_error", bar))
-    }
+    fields = {key: field for name, value, bar in pairs() for key, field in ((name, value), (f"{name}_error", bar))}
+    label = {"given_success": np.ones(s.outputs.size)} if s.given_success else {}
+    return presence | fields | label
 
 
 def write_statistics(outputs: Outputs, fields: Mapping[str, Array], path: PathLike) -> None:
