@@ -1,42 +1,49 @@
 """The default fit's error beside the best peer's, and the honesty of its own estimate.
 
-python benchmarks/accuracy.py [PROBLEM ...] [--side ours|peers] [--log results.jsonl]
+python benchmarks/accuracy.py [PROBLEM ...] [--side ours|peers] [--seeds 0 1 2] [--log results.jsonl]
 
-With --log, finished fits are kept in that file and not repeated, so the hour that all of it takes can be split.
+With --log, finished fits are kept in that file and not repeated, so the hours that all of it takes can be split.
 """
 
 import argparse
 import json
-import tempfile
 import time
 import warnings
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 import peers
 import suite
+from unseen import UNBOUNDED
 
 import bochner
 
-GROUPS = {"standard": suite.STANDARD, "outside": suite.OUTSIDE, "tuning": suite.TUNING, "unseen": suite.UNSEEN}
-SEEDS = (0, 1, 2)
+GROUPS = {
+    "standard": suite.STANDARD,
+    "outside": suite.OUTSIDE,
+    "published": suite.PUBLISHED,
+    "tuning": suite.TUNING,
+    "tails": suite.TAILS,
+    "unseen": suite.UNSEEN,
+}
+# Public data have one split. For the published sets, another seed is another rotation of it.
+SEEDS = {"outside": 1, "published": 1, "unseen": 5}
+BAND_RUNS = 500
 
 
 def ours(case, seed):
     started = time.perf_counter()
-    s = bochner.fit(case.params, case.values, case.inputs, case.gram, seed=seed)
+    s = bochner.fit(case.params, case.fields, case.inputs, case.gram, seed=seed)
     seconds = time.perf_counter() - started
-    predicted, (low, high) = s.predict(case.test_params), s.band(case.test_params)
-    observed = case.test_values if case.observed is None else case.observed
-    with tempfile.TemporaryDirectory() as folder:
-        deviation = bochner.export_onnx(s, Path(folder) / "model.onnx")
+    predicted, observed = s.predict(case.test_params), case.test_values if case.observed is None else case.observed
+    observed = observed[:BAND_RUNS]
+    low, high = (end.reshape(observed.shape) for end in s.band(case.test_params[:BAND_RUNS]))
     return {
-        "export": deviation,
         "error": case.error(predicted),
         "observed": case.observed_error(predicted),
         "estimate": s.error,
         "interval": s.error_interval,
-        "worst_share": s.model.parts[0].validation.worst_share,
         "band": ((low <= observed) & (observed <= high))[:, np.ptp(observed, axis=0) > 0].mean(),
         "seconds": seconds,
         "model": max(s.report.candidates, key=lambda candidate: candidate.weight).method,
@@ -48,53 +55,67 @@ def theirs(case, seed):
 
 
 def summarise(rows):
-    def of(side, name, key):
-        return [row[key] for row in rows if (row["side"], row["problem"]) == (side, name)]
-
     for group, problems in GROUPS.items():
         print(
             f"\n{group}\n\n| Problem | bochner | Main member | Seconds | Best peer | Its error | Ratio |\n|{'---|' * 7}"
         )
-        ratios = []
-        for name in problems:
-            if of("ours", name, "error") and of("peers", name, "error"):
-                mine, best = (np.median(of(side, name, "error")) for side in ("ours", "peers"))
-                model, peer = (
-                    max(names, key=names.count) for names in (of("ours", name, "model"), of("peers", name, "name"))
-                )
-                ratios.append(mine / best)
-                seconds = np.median(of("ours", name, "seconds"))
-                print(f"| {name} | {mine:.2e} | {model} | {seconds:.0f} | {peer} | {best:.2e} | {ratios[-1]:.2g} |")
+        ratios = [ratio for name in problems if (ratio := table_row(name, rows))]
         if ratios:
-            print(f"\nratio: geometric mean {np.exp(np.log(ratios).mean()):.2g}, worst {max(ratios):.2f}")
-    for title, names in [("all", {n for g in GROUPS.values() for n in g}), ("unseen", suite.UNSEEN)]:
+            mean = np.exp(np.log(ratios).mean())
+            print(f"\nratio: geometric mean {mean:.2g}, median {np.median(ratios):.2g}, worst {max(ratios):.2f}")
+    tuned = {name for problems in GROUPS.values() for name in problems} - set(suite.UNSEEN)
+    for title, names in [("tuned on", tuned), ("unseen", suite.UNSEEN), ("unseen, unbounded inputs", UNBOUNDED)]:
         if fits := [row for row in rows if row["side"] == "ours" and row["problem"] in names]:
-            ratio = np.array([fit["estimate"] / fit["observed"] for fit in fits])
-            covered = np.mean([fit["interval"][0] <= fit["observed"] <= fit["interval"][1] for fit in fits])
-            even = np.array([fit["worst_share"] <= 0.1 for fit in fits])
-            exported = np.array([fit["export"] for fit in fits])
-            bands = [fit["band"] for fit in fits]
-            print(
-                f"\n{title}, {len(fits)} fits: median estimate/truth {np.median(ratio):.2f}; "
-                f"interval covers {covered:.0%}; "
-                f"within 1.5× in {np.sum(np.abs(np.log(ratio[even])) <= np.log(1.5))} of {even.sum()} fits with no row "
-                f"over 10%; 90% band covers {np.mean(bands):.1%} ({min(bands):.0%} to {max(bands):.0%}); "
-                f"ONNX within 1e-9 in {np.sum(exported <= 1e-9)}, and at most {exported.max():.0e}"
-            )
+            print(f"\n{title}: {honesty(fits)}")
+
+
+def table_row(name, rows):
+    """Prints it, and gives the ratio of the median errors over the seeds that both sides have."""
+    own, other = ([row for row in rows if (row["side"], row["problem"]) == (side, name)] for side in ("ours", "peers"))
+    if not own:
+        return None
+
+    def median(fits, key):
+        return np.median([fit[key] for fit in fits])
+
+    line = f"| {name} | {median(own, 'error'):.2e} | {mode(fit['model'] for fit in own)} | {median(own, 'seconds'):.0f}"
+    seeds = {fit["seed"] for fit in own} & {fit["seed"] for fit in other}
+    if not seeds:
+        print(f"{line} | | | |")
+        return None
+    mine, best = (median([fit for fit in fits if fit["seed"] in seeds], "error") for fits in (own, other))
+    print(f"{line} | {mode(fit['name'] for fit in other)} | {best:.2e} | {mine / best:.2g} |")
+    return mine / best
+
+
+def honesty(fits):
+    truth, estimate, bands = (np.array([fit[key] for fit in fits]) for key in ("observed", "estimate", "band"))
+    low, high = np.transpose([fit["interval"] for fit in fits])
+    return (
+        f"{len(fits)} fits; the interval covers {np.mean((low <= truth) & (truth <= high)):.0%}; "
+        f"the truth is at most {np.max(truth / high):.2f} times its upper end, "
+        f"and over twice in {np.sum(truth > 2 * high)}; "
+        f"median estimate/truth {np.median(estimate / truth):.2f}; "
+        f"median upper end/estimate {np.median(high / estimate):.2f}; "
+        f"the 90% band covers {bands.mean():.1%} ({bands.min():.0%} to {bands.max():.0%})"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", default=list(GROUPS))
     parser.add_argument("--side", choices=["ours", "peers"])
+    parser.add_argument("--seeds", type=int, nargs="+")
     parser.add_argument("--log", type=Path)
     options = parser.parse_args()
     warnings.simplefilter("ignore", bochner.Warning)
     rows = list(map(json.loads, options.log.read_text().splitlines())) if options.log and options.log.exists() else []
     for name in (name for asked in options.problems for name in GROUPS.get(asked, [asked])):
-        if name in suite.OUTSIDE and not suite.DATA.exists():
+        group = next(group for group, problems in GROUPS.items() if name in problems)
+        if group in ("outside", "published") and not suite.DATA.exists():
+            print(f"{name} is left out: {suite.DATA} is missing")
             continue
-        for seed in SEEDS[: 1 if name in suite.OUTSIDE else None]:
+        for seed in options.seeds or range(SEEDS.get(group, 3)):
             for side, measure in [("ours", ours), ("peers", theirs)]:
                 key = {"side": side, "problem": name, "seed": seed}
                 if options.side in (None, side) and not any(key.items() <= row.items() for row in rows):

@@ -109,6 +109,24 @@ def sklearn_process(case, smoothness=2.5, **transforms):
     return data.predictor(GaussianProcessRegressor(tuned, optimizer=None).fit(data.x, data.y).predict)
 
 
+def sklearn_each_mode(case, modes=12, **transforms):
+    """Each leading mode has its own length scale for each input. The other modes share theirs."""
+    from scipy.optimize import minimize
+    from sklearn.gaussian_process import GaussianProcessRegressor, kernels
+
+    def optimiser(objective, start, bounds):
+        found = minimize(objective, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"maxfun": 30})
+        return found.x, found.fun
+
+    data = Pipeline(case, **transforms)
+    dimension = data.x.shape[1]
+    kernel = kernels.ConstantKernel(1.0, (1e-4, 1e6)) * kernels.Matern([dimension**0.5] * dimension, (1e-2, 1e4), 2.5)
+    kernel += kernels.WhiteKernel(1e-2, (1e-12, 10))
+    groups = [y for y in np.hsplit(data.y, np.arange(1, modes + 1)) if y.size]
+    models = [GaussianProcessRegressor(kernel, optimizer=optimiser, normalize_y=True).fit(data.x, y) for y in groups]
+    return data.predictor(lambda u: np.column_stack([model.predict(u) for model in models]))
+
+
 def scipy_spline(case, kernel="thin_plate_spline", **transforms):
     from scipy.interpolate import RBFInterpolator
 
@@ -160,6 +178,8 @@ def settings(case):
         yield f"GPyTorch{name}", partial(gpytorch_process, **view)
         yield f"GPyTorch, warps{name}", partial(gpytorch_process, warp=True, **view)
         yield f"scikit-learn Matérn 5/2{name}", partial(sklearn_process, **view)
+        if case.about_mean and "log inputs" not in name:  # the published sets. It is too slow for all
+            yield f"scikit-learn, each mode{name}", partial(sklearn_each_mode, **view)
         for kernel in ("thin_plate_spline", "cubic"):
             yield f"SciPy {kernel}{name}", partial(scipy_spline, kernel=kernel, **view)
         for order in orders[::-3][:3]:

@@ -1,6 +1,6 @@
 """The benchmark problems: four diffusion problems, three public data sets, and sixteen of other kinds.
 
-The library's constants were chosen on STANDARD and TUNING. UNSEEN is only ever measured.
+The library's constants were chosen on these, on PUBLISHED and on TAILS. UNSEEN is only ever measured.
 """
 
 from functools import cache, partial
@@ -11,6 +11,7 @@ from cases import DATA, Case, generated, trajectories
 from published import PUBLISHED
 from scipy import integrate, stats
 from tails import TAILS
+from unseen import UNSEEN
 
 from bochner import problems
 
@@ -204,10 +205,12 @@ STANDARD = {
     "affine2": partial(diffusion, problems.affine2, 400),
 }
 OUTSIDE = {name: partial(outside, name) for name in ("graetz", "burgers16", "airfoil_transonic")}
-TUNING = {make.__name__: make for make in (dipole, oscillator, front, noisy, borehole, ishigami, scarce, kinks)}
-UNSEEN = {
+TUNING = {
     make.__name__: make
-    for make in (inclusion, gaussian_medium, string, epidemic, flame, noisy_spectrum, piston, scarce_beam)
+    for make in (
+        *(dipole, oscillator, front, noisy, borehole, ishigami, scarce, kinks),
+        *(inclusion, gaussian_medium, string, epidemic, flame, noisy_spectrum, piston, scarce_beam),
+    )
 }
 MOVING = {make.__name__: make for make in (moving.tube, moving.pulses)}
 MOVING_UNSEEN = {make.__name__: make for make in (moving.plume, moving.flood, moving.echoes)}

@@ -14,12 +14,15 @@ from bochner.data.formats import DATA_RECORDS
 from bochner.files import PathLike, reading
 from bochner.inverse.amortized.datamap import DataMap
 from bochner.maps import elementary, kernels, rational
+from bochner.maps.continued import Continued
 from bochner.maps.field import AtPlaces, FieldNetwork
 from bochner.maps.perceptron import Perceptron
 from bochner.maps.polynomials import Polynomials
 from bochner.maps.region import Region
 from bochner.maps.warp import Warp
 from bochner.model.bands import Band, pointwise_rms
+from bochner.model.bounds import Bounds
+from bochner.model.disagreement import Disagreement
 from bochner.model.geometry import Domain, Field, Geometry, MovedNodes, Wall
 from bochner.model.held_out import HeldOut
 from bochner.model.model import FittedQuantity, Model, Sample
@@ -70,9 +73,23 @@ MAPS = (
     *(elementary.Affine, elementary.Chain, elementary.Sum, elementary.Exp, elementary.Quotient, elementary.Root),
     *(elementary.Indicators, Warp, Polynomials, Perceptron, kernels.RadialKernel, kernels.ProductKernel),
     *(rational.System, rational.Coupling, rational.AffineCoupling, rational.SymmetricSystem, relu.Network),
-    *(FieldNetwork, AtPlaces),
+    *(FieldNetwork, AtPlaces, elementary.Concatenation, Continued),
 )
-MODELS = (Model, FittedQuantity, Sample, Basis, Validation, HeldOut, Band, Candidate, ErrorBudget, DataMap, Region)
+MODELS = (
+    Model,
+    FittedQuantity,
+    Sample,
+    Basis,
+    Validation,
+    HeldOut,
+    Band,
+    Candidate,
+    ErrorBudget,
+    DataMap,
+    Region,
+    Bounds,
+    Disagreement,
+)
 GEOMETRY = (Geometry, Field, Places, Wall, Domain, MovedNodes)
 FORMAT_1 = {"surrogate": _format_1_surrogate} | dict.fromkeys(["sample", "validation", "candidate"], SimpleNamespace)
 RECORDS: Records = DATA_RECORDS | by_tag(*MAPS, *MODELS, *GEOMETRY) | FORMAT_1

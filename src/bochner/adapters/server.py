@@ -96,18 +96,20 @@ class Server(ThreadingHTTPServer):
         point, vectors = _numbers(request, "input", (1, inputs)), consecutive(outputs)
         if isinstance(served, DataMap):
             return {"output": _finite(served.predict(point))}
-        model, table = served.model, _table(served.inputs, point)
+        model, table = served.model, served.model.query(_decoded(served.inputs, point))
         if route == "/Evaluate":
             flat = model.at_reference(model.inputs.to_reference(table))[0]
             return {"output": [_finite(flat[vector]) for vector in vectors]}
         if request.get("inWrt") != 0 or request.get("outWrt") not in range(len(outputs)):
             raise Refusal("InvalidInput", f"inWrt must be 0, and outWrt below {len(outputs)}.")
         slopes, wanted = model.slopes(table)[0], int(request["outWrt"])
+        free = model.is_free(model.inputs.to_reference(table))[0]
         if route == "/ApplyJacobian":
-            return {"output": _finite(model.changes(_numbers(request, "vec", (inputs,)) @ slopes)[vectors[wanted]])}
+            changes = free * model.changes(_numbers(request, "vec", (inputs,)) @ slopes)
+            return {"output": _finite(changes[vectors[wanted]])}
         weights = np.zeros((1, sum(outputs)))
         weights[0, vectors[wanted]] = _numbers(request, "sens", (outputs[wanted],))
-        return {"output": _finite(slopes @ model.reading(weights).matrix[:, 0])}
+        return {"output": _finite(slopes @ model.reading(free * weights).matrix[:, 0])}
 
 
 def _sizes(model: Surrogate[Any] | DataMap) -> tuple[int, list[int]]:
@@ -118,13 +120,13 @@ def _sizes(model: Surrogate[Any] | DataMap) -> tuple[int, list[int]]:
     return model.inputs.width, [quantity.size for quantity in outputs] if outputs.as_dict else [outputs.size]
 
 
-def _table(inputs: Inputs, point: Array) -> Array:
+def _decoded(inputs: Inputs, point: Array) -> Array:
     """The protocol has only numbers, so a text category comes as its position in the list."""
     for (name, variable), columns in zip(inputs.items(), inputs.columns, strict=True):
         if isinstance(variable, Choice) and variable.has_labels and variable.unexpected(point[:, columns]).any():
             codes = listing((f"{k} for {label}" for k, label in enumerate(variable.labels)), 30)
             raise Refusal("InvalidInput", f"{name} must be one of {codes}.")
-    return inputs.query(inputs.decode(point))
+    return inputs.decode(point)
 
 
 def _numbers(request: dict[str, Any], key: str, shape: tuple[int, ...]) -> Array:

@@ -156,7 +156,8 @@ class Statistics:
     def mean(self) -> Array:
         if self.domain is not None:
             return self._pointwise_moments[0].mean(axis=0)
-        return self.basis.fields(self._moments[0].mean(axis=0))
+        mean = self.basis.fields(self._moments[0].mean(axis=0))
+        return mean if self.part.bounds is None else self.part.bounds.clip(mean)
 
     def mean_bar(self) -> Array:
         replicates = self._moments[0] @ self.basis.vectors if self.domain is None else self._pointwise_moments[0]
@@ -230,6 +231,8 @@ class Statistics:
         for nodes in blocks(outputs, len(draws), 1_000_000):
             values = self.basis.vectors[:, nodes].T @ draws.T
             values += self.basis.offset[nodes, None]
+            if self.part.bounds is not None:
+                values = self.part.bounds.clip(values.T, nodes).T
             values, rare = values.reshape(len(values), REPLICATES, -1), np.zeros(len(values), bool)
             if self.domain is not None:
                 absent = np.moveaxis(_absent(self.domain, self._depths[:, :count], nodes), 2, 0)

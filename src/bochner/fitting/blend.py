@@ -16,17 +16,24 @@ WORTH, WORTH_IF_SLOW = 1.005, 1.04
 HARDEST, DOMINANT = 3, 0.15
 # A weight below this mostly fits one row.
 SLIGHT = 0.02
+# The dissent counts as this many rows. So many more have independent errors, which spreads the weights if runs are few.
+DISSENT_ROWS, RIDGE_ROWS = 30, 10
 
 
-def blend(members: Sequence[HeldOut], costs: Array, runs: Runs) -> tuple[Array, HeldOut]:
+def blend(members: Sequence[HeldOut], costs: Array, runs: Runs, dissent: Array | None = None) -> tuple[Array, HeldOut]:
     """Stacking weights, most of them 0, and each row's residual under weights that were chosen without it.
 
     Members that were tested on all rows are blended first, so that a partly tested one costs them no rows.
+    `dissent` is the Gram matrix of their deviations from the consensus over the inputs' distribution. It counts as some
+    further rows, so that a member that strays where there are no runs loses weight.
     """
     complete = np.array([len(member) == len(runs) for member in members])
     if complete.all() or not complete.any():
-        return _stack(members, costs, runs)
-    first_weights, first = _stack([members[k] for k in np.flatnonzero(complete).tolist()], costs[complete], runs)
+        return _stack(members, costs, runs, dissent)
+    dissent = None if dissent is None else dissent[np.ix_(complete, complete)]
+    first_weights, first = _stack(
+        [members[k] for k in np.flatnonzero(complete).tolist()], costs[complete], runs, dissent
+    )
     partial_members = [members[k] for k in np.flatnonzero(~complete).tolist()]
     second_costs = np.r_[costs[complete] @ (first_weights > 0), costs[~complete]]
     second_weights, second = _stack([first, *partial_members], second_costs, runs)
@@ -40,13 +47,16 @@ def blend(members: Sequence[HeldOut], costs: Array, runs: Runs) -> tuple[Array, 
     return weights, second.scaled((first.error / before) ** ((1 + second_weights[0]) / 2))
 
 
-def _stack(members: Sequence[HeldOut], costs: Array, runs: Runs) -> tuple[Array, HeldOut]:
+def _stack(members: Sequence[HeldOut], costs: Array, runs: Runs, dissent: Array | None = None) -> tuple[Array, HeldOut]:
     rows = common_rows(members)
     if len(members) == 1:
         return np.ones(1), members[0]
     residuals = np.stack([member.at(rows) for member in members], axis=1)
     products = residuals @ residuals.swapaxes(1, 2)
     _downweight_outliers(products)
+    if dissent is not None:
+        products += DISSENT_ROWS / len(rows) * dissent
+    products += RIDGE_ROWS / len(rows) * np.diag(products.mean(axis=0).diagonal())
     kept = _worth_keeping(products, costs)
 
     groups = np.unique(runs.position[rows], return_inverse=True)[1]

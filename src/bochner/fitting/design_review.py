@@ -14,7 +14,7 @@ from bochner.spaces.inputs.variables import Fixed
 
 class DesignReview:
     """`notes` are for the report, and `warnings` are those of them that are also raised. `has_gaps` says whether the
-    inputs reach places that the runs say nothing about."""
+    runs lie on a few levels, and say nothing of what is between those."""
 
     def __init__(self, inputs: Inputs, points: Array, failed: Array) -> None:
         self.inputs, self.points = inputs, points
@@ -25,7 +25,7 @@ class DesignReview:
         earlier = len(self.warnings)
         self.has_gaps = self._check_levels()
         if not inputs.inferred_from and len(self.warnings) == earlier:
-            self.has_gaps |= self._check_coverage()
+            self._check_coverage()
 
     def _warn(self, message: str) -> None:
         self.notes.append(message)
@@ -50,8 +50,7 @@ class DesignReview:
         if len(columns := designs.separating(together, np.arange(len(together)) >= len(self.points))):
             self._warn(
                 f"The {len(failed)} dropped runs cluster in {listing(self.inputs.owner_names(columns))}. The model "
-                "extrapolates there, its error does not cover that region, and statistics over all the inputs may be "
-                "biased."
+                "extrapolates there, and its error does not cover that region."
             )
 
     def _check_levels(self) -> bool:
@@ -73,7 +72,7 @@ class DesignReview:
             )
         return bool(np.isfinite(levels).any())
 
-    def _check_coverage(self) -> bool:
+    def _check_coverage(self) -> None:
         found = designs.uncovered(self.points, self.inputs.sample_reference(2_000))
         uncovered = [k for k in found if not isinstance(self.inputs.marginals[self.inputs.owners[k]], Curve)]
         if uncovered:
@@ -81,4 +80,3 @@ class DesignReview:
                 f"The runs cover only part of the distribution of {listing(self.inputs.owner_names(uncovered))}. The "
                 "model extrapolates over the rest, where its error may be larger than stated."
             )
-        return bool(uncovered)

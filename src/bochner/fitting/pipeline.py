@@ -13,7 +13,9 @@ from bochner import progress
 from bochner.arrays import Array
 from bochner.data.runs import FieldBlocks, RunTable
 from bochner.errors import InputError, warn
+from bochner.fitting.bounds import with_bounds
 from bochner.fitting.checks import FEWEST_RUNS, reference_points
+from bochner.fitting.committee import disagreement
 from bochner.fitting.design_review import DesignReview
 from bochner.fitting.field.applying import FEWEST_PLACES, is_promising, places_of, with_network
 from bochner.fitting.field.setting import Setting
@@ -21,6 +23,7 @@ from bochner.fitting.gaps import without_gaps
 from bochner.fitting.geometry import with_geometry
 from bochner.fitting.omitted import check_text_columns
 from bochner.fitting.papers import fit_as_written
+from bochner.fitting.probes import Probes
 from bochner.fitting.reduced import Reduced, design_of, sampled_rows
 from bochner.fitting.scales import groups_by_scale, join_groups
 from bochner.fitting.selection import Request, Selection, constant, select
@@ -50,7 +53,9 @@ def fit_model(
         methods = METHODS if method in ("auto", FIELD) else (method,)
         if len(methods) > 1 and design.additive:
             methods = tuple(name for name in METHODS if method_class(name).additive)
-        request = Request(methods, transforms, inputs if review.has_gaps else None)
+        request = Request(
+            methods, transforms, inputs if review.has_gaps else None, probes=Probes.of(inputs, points, failed, seed)
+        )
         request = replace(request, field="alone" if method == FIELD else "if it wins" if method == "auto" else "never")
         runs, selections = _selections(runs, grams, setting, request, gaps)
         fitted = assemble(selections, len(inputs.laws))
@@ -121,11 +126,14 @@ def _validated(selection: Selection, runs: RunTable, k: int, gram: Any) -> Fitte
         size = reduce(runs.select(np.flatnonzero(~runs.chosen)).fields(k), gram).size / reduced.scale
         reduced = replace(reduced, size=size or 1.0)
         held_out = HeldOut(held_out.rows[drawn], held_out.residuals[drawn])
-    validation = reduced.validation(held_out, selection.rank, selection.interval_factor)
+    in_norm = HeldOut(held_out.rows, reduced.basis.in_norm(held_out.residuals))
+    apart = disagreement(selection.distances, in_norm, len(reduced.runs))
+    validation = reduced.validation(held_out, selection.rank, selection.interval_factor, apart)
     if selection.interval is not None:
         error, (low, high) = selection.error or validation.error, selection.interval
         validation = replace(validation, error=error, interval=(low * error, high * error), worst_share=0.0)
-    return replace(reduced.fitted(selection.rank, selection.candidates, validation), geometry=selection.geometry)
+    part = replace(reduced.fitted(selection.rank, selection.candidates, validation), geometry=selection.geometry)
+    return part if k in runs.remeshed else with_bounds(part, selection, runs.fields(k), gram is None)
 
 
 def _as_written(

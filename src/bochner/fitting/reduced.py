@@ -7,6 +7,7 @@ import numpy as np
 
 from bochner.arrays import Array, rms
 from bochner.methods.base import EFFORTS, Effort, Runs, even_relevance, shuffled
+from bochner.model.disagreement import Disagreement
 from bochner.model.held_out import HeldOut
 from bochner.model.model import FittedQuantity, Model
 from bochner.model.summary import Candidate
@@ -38,9 +39,11 @@ class Reduced:
     def constant(self) -> bool:
         return not len(self.basis.vectors) or (self.basis.metric is None and self.size > 1 / ROUND_OFF)
 
-    def validation(self, held_out: HeldOut, rank: int, interval_factor: float = 1.0) -> Validation:
+    def validation(
+        self, held_out: HeldOut, rank: int, interval_factor: float = 1.0, disagreement: Disagreement | None = None
+    ) -> Validation:
         runs = ReducedRuns(self.runs.points, self.runs.targets, self.runs.position, self.basis, self.size)
-        return Validation.of(held_out, runs, rank, sampled_rows(self.runs), interval_factor)
+        return Validation.of(held_out, runs, rank, sampled_rows(self.runs), interval_factor, disagreement)
 
     def fitted(
         self, rank: int, candidates: tuple[Candidate, ...], validate: Validation | Callable[[], Validation]

@@ -14,7 +14,7 @@ from bochner.arrays import Array, blocks
 from bochner.data.runs import RunTable
 from bochner.errors import counted
 from bochner.fitting.reduced import Reduced
-from bochner.fitting.selection import Selection
+from bochner.fitting.selection import Selection, widest_box
 from bochner.model.held_out import HeldOut, common_rows
 from bochner.names import split_unit
 from bochner.spaces.outputs.outputs import FEW, Outputs
@@ -116,6 +116,7 @@ def join_groups(groups: Sequence[Selection]) -> Selection:
             (member, matrix @ place) for g, place in zip(groups, placements, strict=True) for member, matrix in g.terms
         ),
         held_out=HeldOut(rows, np.hstack([group.held_out.at(rows) for group in groups])[:, order]),
+        box=widest_box(groups),
         notes=(
             *first.notes,
             *(_described(group) for group in groups[1:] if group.held_out.error < NOISE * group.reduced.size),

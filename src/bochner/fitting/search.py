@@ -16,7 +16,7 @@ from bochner import progress
 from bochner.arrays import squares
 from bochner.fitting.transforms.axes import principal_axes
 from bochner.fitting.transforms.categories import contrasts
-from bochner.fitting.transforms.logarithm import logarithm
+from bochner.fitting.transforms.logarithm import LOG_MODES, candidate_nodes, logarithm
 from bochner.methods import scouting
 from bochner.methods.base import Runs
 from bochner.methods.interface import Findings, Member, Method, Variant, View
@@ -41,11 +41,14 @@ class Search:
         findings = self.findings
         if any(method.scouted for method in self.methods):
             self._scout(basis)
+        elif not all(law.bounded for law in findings.runs.laws):  # the error beyond the runs needs a second opinion
+            self._fit([scouting.scout(View(findings.runs), findings)])
         if not self._is_exact():
             self._fit([(m.name, variant) for m in self.methods for variant in m.first_variants(findings)])
         if findings.runs.effort.breadth and not self._is_exact():
             competing = [method for method in self.methods if self._in_reach(method)]
             self._fit([(m.name, variant) for m in competing for variant in m.further_variants(findings)])
+            self._fit([(m.name, variant) for m in competing for variant in m.last_variants(findings)])
         for method in self.methods:
             if (variant := method.combined(findings)) is not None:
                 findings.members = [member for member in findings.members if member.method != method.name]
@@ -53,17 +56,21 @@ class Search:
         return findings.of(*findings.methods)
 
     def _scout(self, basis: Basis) -> None:
+        """Where the inputs may be turned to their principal axes, the scouts decide whether they are."""
         findings = self.findings
-        view = contrasts(findings.runs) or (principal_axes(findings.runs) if findings.transforms else None)
-        view = view or View(findings.runs)
-        (linear,) = self._fit([scouting.screening(view)])
+        given = [contrasts(findings.runs) or View(findings.runs)]
+        if findings.transforms and given[0].before is None and (turned := principal_axes(findings.runs)) is not None:
+            given.append(turned)
+        linear = self._fit([scouting.screening(view) for view in given])
         if self._is_exact():
             return
-        views = [_with_relevance(view, linear)]
-        if findings.transforms and (logarithmic := logarithm(views[0], basis, linear.error)) is not None:
-            views.append(logarithmic)
-        scouts = self._fit([scouting.scout(view, findings) for view in views])
-        findings.scouts = sorted(scouts, key=lambda member: member.error) or [linear]
+        loadings = basis.vectors[:, candidate_nodes(basis.vectors[:LOG_MODES], findings.runs.seed)]
+        views = [replace(_with_relevance(member), loadings=loadings) for member in linear]
+        if findings.transforms:
+            views += filter(None, [logarithm(view, basis, own.error) for view, own in zip(views, linear, strict=True)])
+        scouts = self._fit([scouting.scout(view, findings) for view in views]) or linear
+        scouts.sort(key=lambda member: member.error)
+        findings.scouts = [scout for scout in scouts if scout.view.before is scouts[0].view.before]
 
     def _fit(self, variants: Sequence[tuple[str, Variant]]) -> list[Member]:
         """Fit these side by side. One that fails or diverges is dropped and named."""
@@ -103,8 +110,9 @@ class Search:
         return bool(own_sum <= reach * best_sum or own.error <= reach / 1.5 * best.error)
 
 
-def _with_relevance(view: View, linear: Member) -> View:
-    """The view with the linear fit's anisotropy. What that fit left unexplained could be due to any input."""
+def _with_relevance(linear: Member) -> View:
+    """The linear fit's view, with its anisotropy. What that fit left unexplained could be due to any input."""
+    view = linear.view
     relevance, unexplained = linear.in_view.relevance, min(linear.error, 1.0) ** 2
     assert relevance is not None
     shares = relevance**2 / max(relevance @ relevance, 1e-300) * (1 - unexplained) + unexplained / len(relevance)

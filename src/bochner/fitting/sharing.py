@@ -15,9 +15,10 @@ from bochner import progress
 from bochner.arrays import Array, consecutive, rms
 from bochner.fitting.reduced import Reduced
 from bochner.fitting.search import EXACT
-from bochner.fitting.selection import Request, Selection, select
+from bochner.fitting.selection import Request, Selection, select, widest_box
 from bochner.fitting.transforms.logarithm import CANDIDATE_NODES
 from bochner.maps.base import Map
+from bochner.maps.continued import Continued
 from bochner.maps.elementary import Affine, Chain, chain, sum_of
 from bochner.methods.base import EFFORTS, Effort, Fitted
 from bochner.methods.interface import Member
@@ -87,8 +88,19 @@ def _restricted(member: Member, lift: Array) -> Member:
 def assemble(selections: Sequence[Selection], dimension: int) -> Map:
     """One map to the coordinates of all the quantities. A member that several of them use is evaluated once."""
     spans = consecutive(selection.rank for selection in selections)
-    rank, uses = spans[-1].stop, defaultdict[Map, list[tuple[slice, Array]]](list)
-    for selection, span in zip(selections, spans, strict=True):
+    pairs, rank = list(zip(selections, spans, strict=True)), spans[-1].stop
+    terms = _terms([pair for pair in pairs if pair[0].box is None], rank)
+    if tamed := [pair for pair in pairs if pair[0].box is not None]:
+        box = widest_box([selection for selection, _ in tamed])
+        assert box is not None
+        terms.append(Continued(sum_of(_terms(tamed, rank)), *box))
+    return sum_of(terms or [Affine(np.zeros((dimension, rank)))])
+
+
+def _terms(selections: Sequence[tuple[Selection, slice]], rank: int) -> list[Map]:
+    """Maps to all `rank` coordinates, from selections and the coordinates of each."""
+    uses = defaultdict[Map, list[tuple[slice, Array]]](list)
+    for selection, span in selections:
         for member, matrix in selection.terms:
             match member:
                 case Chain(steps=(Chain() as inner, Affine() as lift)):
@@ -104,4 +116,4 @@ def assemble(selections: Sequence[Selection], dimension: int) -> Map:
             steps = term.steps if isinstance(term, Chain) else (term,)
             term = Chain((*steps, Affine(selection_matrix(columns, rank).toarray())))
         terms.append(term)
-    return sum_of(terms or [Affine(np.zeros((dimension, rank)))])
+    return terms

@@ -1,12 +1,14 @@
 """Affine and entrywise maps, and the ways to combine maps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bochner.arrays import Array
 from bochner.maps.base import Map, Tensor
+from bochner.maps.continued import Continued
 from bochner.records import record
 
 # The cost of an exponential, a root or a division on one number, in multiplications of a matrix product.
@@ -55,6 +57,20 @@ class Sum(Map):
     @property
     def cost(self) -> float:
         return sum(term.cost for term in self.terms)
+
+
+@record("concatenation")
+class Concatenation(Map):
+    """The parts' results side by side."""
+
+    parts: tuple[Map, ...]
+
+    def apply(self, xp: Any, x: Tensor) -> Tensor:
+        return xp.concatenate([part(x) for part in self.parts], axis=1)
+
+    @property
+    def cost(self) -> float:
+        return sum(part.cost for part in self.parts)
 
 
 @record("exp")
@@ -125,6 +141,8 @@ def sum_of(terms: Sequence[Map]) -> Map:
 
 def followed_by(first: Map, last: Affine) -> Map:
     """`chain(first, last)`, with `last` multiplied into each term of a sum. Terms that it discards are dropped."""
+    if isinstance(first, Continued):
+        return replace(first, inner=followed_by(first.inner, last))
     if not isinstance(first, Sum):
         return chain(first, last)
     terms = [followed_by(term, Affine(last.matrix)) for term in first.terms]
@@ -135,5 +153,7 @@ def followed_by(first: Map, last: Affine) -> Map:
 
 
 def _is_zero(term: Map) -> bool:
+    if isinstance(term, Continued):
+        return _is_zero(term.inner)
     last = term.steps[-1] if isinstance(term, Chain) else term
     return isinstance(last, Affine) and not last.matrix.any() and not np.any(last.shift)

@@ -25,6 +25,10 @@ MOST_TESTED = 2_000
 TUNED_MODES = 128
 # A discrete input leaves gaps if more than this share of its probability lies between the values that were run.
 UNSEEN_SHARE = 1 / 3
+# An input whose range's middle is within this many half-widths of zero is taken to start at zero.
+NEAR_ZERO = 1.02
+# The spacing of the runs at an end of a range is that of this many. Chance leaves a gap of at most so many spacings.
+OUTER_RUNS, WIDEST_GAP = 4, 10
 
 
 @dataclass(frozen=True)
@@ -117,7 +121,23 @@ class Runs:
 
     @cached_property
     def linear_warp(self) -> Warp:
-        return Warp.linear(self.points, np.array([law.link != "linear" or not law.bounded for law in self.laws]))
+        """Its range exceeds that of the runs by the gaps that they leave, so no pole lies among new points."""
+        is_open = np.array([law.link != "linear" or not law.bounded for law in self.laws])
+        ordered, outer = np.sort(self.points, axis=0), min(OUTER_RUNS, len(self) - 1)
+        ends, spacing = ordered[[0, -1]], np.abs(ordered[[outer, -1 - outer]] - ordered[[0, -1]]) / outer
+        # A range that was taken from the runs ends at one of them, and the true one lies beyond.
+        gaps = 1 + np.array([[1], [-1]]) * ends
+        margins = np.where(gaps > 1e-9, np.minimum(gaps, WIDEST_GAP * spacing), spacing) * ~is_open
+        return Warp.linear(ends + np.array([[-1], [1]]) * margins, is_open)
+
+    @cached_property
+    def logarithmic_warp(self) -> Warp:
+        """It takes the logarithm of each bounded input that keeps its sign, which makes a power law linear."""
+        linear = self.linear_warp
+        zero = np.array([-law.centre / law.scale for law in self.laws])
+        distance = (linear.centre - zero) / linear.radius
+        signed = ~linear.open & (np.abs(distance) > NEAR_ZERO)
+        return linear.bent(np.arctanh(np.divide(1, distance, out=np.zeros(len(zero)), where=signed)))
 
     @cached_property
     def additive(self) -> bool:

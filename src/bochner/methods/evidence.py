@@ -17,12 +17,10 @@ Pullback = Callable[[Array], Hyperparameters]
 # The noise never falls below this share of the covariance's diagonal, where Cholesky's round-off takes over.
 SMALLEST_NOISE = 2e-14
 # Standard deviations of the Gaussian prior about each constant's start. They matter only when runs are few.
-PRIOR_WIDTHS = {"warp": 0.7, "rotation": 0.5, "scales": 2.5, "decay": 0.2}
+PRIOR_WIDTHS = {"warp": 0.7, "rotation": 1.0, "scales": 2.5, "decay": 0.2}
 OTHER_WIDTH = 10.0
 # On a grid the evidence gains by making levels independent, so a step may span only this many length scales.
 GRID_STEP = 0.6
-# Coordinates are far from independent, so they count against the prior as this many at most.
-MOST_INDEPENDENT = 10
 
 
 class Covariance(Protocol):
@@ -57,11 +55,13 @@ def precision(matrix: Array, noise: float) -> tuple[Array, Array]:
     raise np.linalg.LinAlgError("the covariance is not positive definite")
 
 
-def tune(covariance: Covariance, runs: Runs, steps: int, starts: list[Hyperparameters]) -> Tuned:
-    """L-BFGS from the best of `starts`, or from the covariance's own start if there is none."""
+def tune(
+    covariance: Covariance, runs: Runs, steps: int, starts: list[Hyperparameters], origin: Hyperparameters | None = None
+) -> Tuned:
+    """L-BFGS from the best of `starts`, or else from the prior's centre: `origin`, or the covariance's own start."""
     from scipy.optimize import minimize
 
-    origin = covariance.start(runs)
+    origin = origin or covariance.start(runs)
     ends = np.cumsum([np.size(value) for value in origin.values()])
 
     def flatten(hyperparameters: Hyperparameters) -> Array:
@@ -74,7 +74,7 @@ def tune(covariance: Covariance, runs: Runs, steps: int, starts: list[Hyperparam
     centre = flatten(origin)
     widths = flatten({n: np.full(np.size(v), PRIOR_WIDTHS.get(n.split()[-1], OTHER_WIDTH)) for n, v in origin.items()})
     unit = 0.4 * widths  # L-BFGS converges faster in units of the prior's widths
-    stiffness = 1 / (widths**2 * len(runs) * min(runs.targets.shape[1], MOST_INDEPENDENT))
+    stiffness = 1 / (widths**2 * len(runs) * _independent(covariance, origin, runs))
     best = Tuned(origin, np.inf)
 
     def loss(vector: Array) -> tuple[float, Array]:
@@ -109,3 +109,12 @@ def tune(covariance: Covariance, runs: Runs, steps: int, starts: list[Hyperparam
     start = np.clip(first, *bounds.T) / unit
     minimize(scaled, start, jac=True, method="L-BFGS-B", bounds=bounds / unit[:, None], options=options)
     return best
+
+
+def _independent(covariance: Covariance, hyperparameters: Hyperparameters, runs: Runs) -> float:
+    """How many independent coordinates the targets are worth against the prior: the effective rank of CᵀK⁻¹C."""
+    if runs.targets.shape[1] == 1:
+        return 1.0
+    inverse = precision(covariance.matrix(hyperparameters, runs)[0], float(np.exp(hyperparameters["noise"])))[0]
+    misfit = runs.targets.T @ inverse @ runs.targets
+    return max(1.0, float(np.trace(misfit) ** 2 / max(np.sum(misfit**2), 1e-300)))

@@ -18,7 +18,7 @@ CLEAR = 1.5
 MANY_INPUTS = 300
 # A rotation of the inputs has d² hyperparameters, and some variants cost d times more, so they stop at these
 # dimensions.
-MOST_ROTATED, MOST_MULTIPLIED = 20, 12
+MOST_ROTATED, MOST_WARPED, MOST_MULTIPLIED = 50, 24, 12
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class View:
     note: str = ""
     before: Map | None = None  # from the reference coordinates to this view's points
     after: Map | None = None  # from this view's targets to the plain ones
+    loadings: Array | None = None  # (r, n) how the targets move some of the outputs
 
     def restore(self, fitted: Fitted, targets: Array) -> Fitted:
         """A model that was fitted in this view, as one of the plain runs, whose `targets` are given."""
@@ -101,6 +102,10 @@ class Method(ABC):
         """The likeliest ones. It is empty where the method does not apply."""
 
     def further_variants(self, findings: Findings) -> Iterable[Variant]:
+        return ()
+
+    def last_variants(self, findings: Findings) -> Iterable[Variant]:
+        """Slow refinements of the best members."""
         return ()
 
     def combined(self, findings: Findings) -> Variant | None:

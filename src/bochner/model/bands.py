@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import special
 
-from bochner.arrays import Array, blocks, squares
+from bochner.arrays import Array, blocks, rms, squares
+from bochner.model.disagreement import Disagreement
 from bochner.records import record
 from bochner.spaces.outputs.reduction import Basis
 
@@ -12,13 +13,16 @@ BAND_LEVELS = special.expit(np.linspace(-7, 7, 281))
 BAND_NODES = 2_000
 # In a large field the error at each node comes from this many random combinations of the rows, to within about 7%.
 SKETCH_ROWS = 96
+# Outside the runs' box, the error is taken to grow by e to this power with each deviation of the inputs.
+GROWTH = 2.0
 
 
 @record("band")
 class Band:
     """half-width = quantile(level) · scale(point) · spread(node).
 
-    The scale is a log-linear fit of the held-out errors' size to how far out a point and its prediction lie. The
+    The scale has three parts, added in squares: a log-linear fit of the held-out errors' size to how far out a point
+    and its prediction lie; the distance from rival models; and a term that grows outside the box of the runs. The
     quantiles are those of the held-out residuals over scale and spread.
     """
 
@@ -27,14 +31,22 @@ class Band:
     slopes: Array  # of the log scale in `regressors`
     spread: Array  # (K,)
     quantiles: Array  # at BAND_LEVELS
+    typical: float = 1.0  # the log-linear fit's mean over the runs
+    disagreement: Disagreement | None = None
+    box: Array | None = None  # (2, d)
+    error: float = 1.0  # of a typical run, over the variation
 
     @staticmethod
-    def calibrated(points: Array, predicted: Array, residuals: Array, basis: Basis) -> "Band":
-        rng = np.random.default_rng(0)
+    def calibrated(
+        points: Array, rows: Array, predicted: Array, residuals: Array, basis: Basis, disagreement: Disagreement | None
+    ) -> "Band":
+        """`points` are all the runs, and `rows` those that were held out."""
+        box, points = np.array([points.min(axis=0), points.max(axis=0)]), points[rows]
         centre, deviation = points.mean(axis=0), points.std(axis=0) + 1e-300
         effects = np.sqrt(squares(((points - centre) / deviation).T @ predicted))
         stretch = np.sqrt(effects / max(effects.sum(), 1e-300)) / deviation
         regressors, sizes = _regressors(points, predicted, centre, stretch), np.sqrt(squares(residuals))
+        apart = np.zeros(len(rows)) if disagreement is None else disagreement.at_runs[rows]
         slopes = np.zeros(regressors.shape[1])
         if sizes.max() > 0:
             centred = regressors - regressors.mean(axis=0)
@@ -42,20 +54,34 @@ class Band:
             # The ridge is worth ten rows, so few runs give a nearly constant scale.
             normal = centred.T @ centred + np.diag(10 * centred.var(axis=0) + 1e-12)
             slopes = np.linalg.solve(normal, centred.T @ logs)
-        scaled = residuals / np.exp(regressors @ slopes)[:, None]
+        fitted = np.exp(regressors @ slopes)
+        scaled = residuals / np.hypot(fitted, fitted.mean() * apart)[:, None]
 
         spread = pointwise_rms(scaled, basis)
-        nodes = rng.permutation(np.flatnonzero(spread > 1e-12 * spread.max()))[:BAND_NODES]
+        nodes = np.random.default_rng(0).permutation(np.flatnonzero(spread > 1e-12 * spread.max()))[:BAND_NODES]
         ratios = np.abs(scaled @ basis.vectors[:, nodes]).ravel() / np.tile(spread[nodes], len(scaled))
         # The conformal correction: n rows cover a new one with probability level · n/(n + 1) otherwise.
         levels = np.minimum(BAND_LEVELS * (1 + 1 / len(scaled)), 1)
-        return Band(centre, stretch, slopes, spread, np.quantile(ratios, levels) if len(nodes) else 0 * levels)
+        quantiles = np.quantile(ratios, levels) if len(nodes) else 0 * levels
+        error = float(sizes.mean() / (rms(predicted) or 1.0))
+        return Band(centre, stretch, slopes, spread, quantiles, float(fitted.mean()), disagreement, box, error)
 
     def half_width(self, points: Array, predicted: Array, level: float) -> Array:
         return np.outer(np.interp(level, BAND_LEVELS, self.quantiles) * self.scale(points, predicted), self.spread)
 
     def scale(self, points: Array, predicted: Array) -> Array:
-        return np.exp(_regressors(points, predicted, self.centre, self.stretch) @ self.slopes)
+        apart = 0.0 if self.disagreement is None else self.disagreement.at(points, predicted)
+        fitted = np.exp(_regressors(points, predicted, self.centre, self.stretch) @ self.slopes)
+        return np.hypot(fitted, self.typical * np.hypot(apart, self._outside(points, predicted)))
+
+    def _outside(self, points: Array, predicted: Array) -> Array | float:
+        """In typical errors. It ends at the size of the prediction's own variation, where nothing is known."""
+        if self.box is None:
+            return 0.0
+        excess = np.sqrt(squares((points - np.clip(points, *self.box)) * self.stretch))
+        return np.minimum(
+            np.expm1(np.minimum(GROWTH * excess, 50)), np.sqrt(1 + squares(predicted)) / (self.error + 1e-16)
+        )
 
 
 def _regressors(points: Array, predicted: Array, centre: Array, stretch: Array) -> Array:

@@ -59,12 +59,18 @@ class Elsewhere:
 
     def at_reference(self, reference: Array) -> Array:
         """Flat rows, with NaN where a position lies outside the shape."""
-        return self.outputs.join(
-            [
-                self.model.quantity(k).at_reference(reference) if moved is None else moved.values(reference)
-                for k, moved in enumerate(self.moved)
-            ]
-        )
+        parts = [
+            self.model.quantity(k).at_reference(reference) if moved is None else moved.values(reference)
+            for k, moved in enumerate(self.moved)
+        ]
+        return self.clipped(self.outputs.join(parts))
+
+    def clipped(self, flat: Array) -> Array:
+        """As `Model.clipped`."""
+        for part, moved, columns in zip(self.model.parts, self.moved, self.outputs.columns, strict=True):
+            if part.bounds is not None:
+                flat[..., columns] = (part.bounds if moved is None else part.bounds.widest).clip(flat[..., columns])
+        return flat
 
     def half_widths(self, reference: Array, level: float) -> Array:
         parts = [self.model.quantity(k).half_widths(reference, level) for k in range(len(self.moved))]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bochner.arrays import Array, rms
+from bochner.model.bounds import UNBOUNDED, Bounds
 from bochner.model.held_out import HeldOut, common_rows
 from bochner.model.model import FittedQuantity, Model
 from bochner.model.validation import ReducedRuns, Validation
@@ -27,8 +28,16 @@ def functional(model: Model, matrix: Any, quantity: Quantity) -> Model:
     used = [part for part, modes in zip(model.parts, model.modes, strict=True) if reading.matrix[modes].any()]
     blended = {c.label: replace(c, error=np.nan) for part in used or model.parts for c in part.candidates if c.weight}
     validate = partial(_validation, model, matrix, basis, targets, size)
-    part = FittedQuantity(basis, targets, size, 1.0, tuple(blended.values()), validate)
+    part = FittedQuantity(basis, targets, size, 1.0, tuple(blended.values()), validate, bounds=_bounds(model, matrix))
     return replace(model, outputs=Outputs.single(quantity), parts=(part,), budget=None)
+
+
+def _bounds(model: Model, matrix: Any) -> Bounds | None:
+    if all(part.bounds is None for part in model.parts):
+        return None
+    pairs = zip(model.parts, model.outputs.columns, strict=True)
+    each = [(part.bounds or UNBOUNDED).of_readings(model.restrict(matrix, columns)) for part, columns in pairs]
+    return Bounds(np.sum([own.low for own in each], axis=0), np.sum([own.high for own in each], axis=0))
 
 
 def _validation(model: Model, matrix: Any, basis: Basis, targets: Array, size: float) -> Validation:
@@ -43,7 +52,12 @@ def _validation(model: Model, matrix: Any, basis: Basis, targets: Array, size: f
     vectors = np.vstack([basis.vectors, *dropped])
     padded = np.pad(targets, ((0, 0), (0, len(vectors) - model.rank)))
     runs = ReducedRuns(model.sample.points, padded, model.sample.position, Basis(basis.offset, vectors, vectors), size)
-    return Validation.of(HeldOut(rows, np.hstack(inside + outside)), runs, model.rank, np.arange(len(targets)))
+    # The quantity that adds most to the error speaks for what lies beyond the runs.
+    main = int(np.argmax([rms(own @ basis.vectors[modes]) for own, modes in zip(inside, model.modes, strict=True)]))
+    if (disagreement := model.parts[main].validation.band.disagreement) is not None:
+        disagreement = replace(disagreement, first_mode=disagreement.first_mode + model.modes[main].start)
+    held_out = HeldOut(rows, np.hstack(inside + outside))
+    return Validation.of(held_out, runs, model.rank, np.arange(len(targets)), disagreement=disagreement)
 
 
 def named_columns_model(model: Model, name: str) -> Model:

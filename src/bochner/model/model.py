@@ -10,22 +10,27 @@ from scipy import sparse
 
 from bochner import container
 from bochner.arrays import Array, consecutive
-from bochner.errors import InputError, counted, listing
+from bochner.errors import InputError, counted, listing, warn
 from bochner.files import PathLike, check_writable
 from bochner.maps.base import EVALUATED, Map, in_blocks
 from bochner.maps.dual import jacobian
 from bochner.maps.elementary import Affine, chain, followed_by, sum_of
+from bochner.model.bounds import Bounds
 from bochner.model.geometry import ON_ONE_MESH, Geometry
 from bochner.model.summary import Candidate, ErrorBudget, Report
 from bochner.model.validation import Validation
 from bochner.records import record
 from bochner.spaces import designs
+from bochner.spaces.inputs.continuous import Continuous
 from bochner.spaces.inputs.discrete import Choice
 from bochner.spaces.inputs.joint import Inputs
 from bochner.spaces.outputs.mesh import Mesh
 from bochner.spaces.outputs.outputs import Outputs
 from bochner.spaces.outputs.quantity import Quantity
 from bochner.spaces.outputs.reduction import Basis
+
+# An unbounded input is far out in a tail of this probability, and this share of the runs' range beyond them.
+FAR_TAIL, FAR_MARGIN = 3e-7, 0.1
 
 
 @record("runs")
@@ -47,6 +52,7 @@ class FittedQuantity:
     candidates: tuple[Candidate, ...]
     validate: Validation | Callable[[], Validation]  # a function where that takes further fits
     geometry: Geometry = ON_ONE_MESH
+    bounds: Bounds | None = None
 
     @property
     def rank(self) -> int:
@@ -89,6 +95,28 @@ class Model:
     def offset(self) -> Array:
         return self.outputs.join([part.basis.offset for part in self.parts])
 
+    def query(self, points: Any) -> Array:
+        """A user's points as a table, with a warning if they lie outside the inputs' range or far beyond the runs."""
+        table, (low, high) = self.inputs.query(points), self._far_limits
+        if np.isfinite(high).any() and (far := (low > (x := self.inputs.to_reference(table))) | (x > high)).any():
+            rows, columns = np.nonzero(far)
+            warn(
+                f"Extrapolating far beyond the runs in {listing(self.inputs.owner_names(np.unique(columns)))}, in rows "
+                f"{listing(np.unique(rows))} (counted from 0). The model's error does not hold there."
+            )
+        return table
+
+    @cached_property
+    def _far_limits(self) -> Array:
+        """(2, d) reference coordinates, which are infinite for inputs that have a range."""
+        limits, points = np.outer([-1, 1], np.full(len(self.inputs.laws), np.inf)), self.sample.points
+        for j, law in enumerate(self.inputs.laws):
+            if isinstance(self.inputs.marginals[self.inputs.owners[j]], Continuous) and not law.bounded:
+                first, last = law.from_unit(np.array([FAR_TAIL, 1 - FAR_TAIL]))
+                margin = FAR_MARGIN * np.ptp(points[:, j])
+                limits[:, j] = min(first, points[:, j].min() - margin), max(last, points[:, j].max() + margin)
+        return limits
+
     def coordinates(self, reference: Array) -> Array:
         return in_blocks(self.map, reference, EVALUATED)
 
@@ -105,7 +133,21 @@ class Model:
     def at_reference(self, reference: Array) -> Array:
         """Flat rows (n, K) at reference points, with NaN at places outside the shape."""
         self.check_places()
-        return self.masked(self.fields(self.coordinates(reference)), reference)
+        return self.masked(self.clipped(self.fields(self.coordinates(reference))), reference)
+
+    def clipped(self, flat: Array) -> Array:
+        """`flat` (…, K), changed in place to lie within each quantity's bounds."""
+        for part, columns in zip(self.parts, self.outputs.columns, strict=True):
+            if part.bounds is not None:
+                flat[..., columns] = part.bounds.clip(flat[..., columns])
+        return flat
+
+    def is_free(self, reference: Array) -> Array:
+        """(n, K), or one value for all: false where a prediction is held at a bound, and so has no slope."""
+        if all(part.bounds is None for part in self.parts):
+            return np.ones((1, 1), bool)
+        flat = self.fields(self.coordinates(reference))
+        return np.asarray(flat == self.clipped(flat.copy()))
 
     def masked(self, flat: Array, reference: Array) -> Array:
         """`flat` (n, …, K), changed in place to NaN at places outside each point's shape."""

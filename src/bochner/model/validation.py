@@ -1,5 +1,6 @@
 """What held-out residuals say about new points: the error, an interval for it, and the error at each node."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from scipy import special
 
 from bochner.arrays import Array, rms, squares
 from bochner.model.bands import Band, pointwise_rms
+from bochner.model.disagreement import Disagreement
 from bochner.model.held_out import HeldOut
 from bochner.records import record
 from bochner.spaces.outputs.reduction import Basis
@@ -14,7 +16,10 @@ from bochner.spaces.outputs.reduction import Basis
 # How far, in logarithm, the true error strays from the estimate for reasons that more rows do not remove:
 # held-out models are not quite the final one. Set from the benchmark problems' tuning half.
 MISMATCH = 0.08
-# Where few rows carry the error, the worst points have probably not been seen, so the upper end reaches further.
+# The same where all of the error lies at points that are too rare for the runs, and only models can be compared.
+UNSEEN = 1.3
+# Where they cannot be compared and few rows carry the error, the worst points have probably not been seen.
+# The upper end then reaches further.
 SKEW = 3.0
 # Errors this small fall by orders of magnitude with a few more runs, so held-out models give no lower bound.
 SPECTRAL = 1e-8
@@ -40,7 +45,12 @@ class Validation:
 
     @staticmethod
     def of(
-        held_out: HeldOut, runs: "ReducedRuns", rank: int, kept: Array, interval_factor: float = 1.0
+        held_out: HeldOut,
+        runs: "ReducedRuns",
+        rank: int,
+        kept: Array,
+        interval_factor: float = 1.0,
+        disagreement: Disagreement | None = None,
     ) -> "Validation":
         """For a model of the first `rank` coordinates, which keeps the runs at the positions `kept`.
 
@@ -48,19 +58,23 @@ class Validation:
         """
         basis, (rows, residuals) = runs.basis, (held_out.rows, held_out.residuals)
         squared = squares(basis.in_norm(residuals)) / runs.size**2
-        error, (low, high) = error_and_interval(squared, runs.position[rows])
+        inflation, rare = (1.0, None) if disagreement is None else (disagreement.inflation, disagreement.rare)
+        error, (low, high) = error_and_interval(inflation**2 * squared, runs.position[rows], rare)
         variation = rms(basis.in_norm(runs.targets - runs.targets.mean(axis=0))) / runs.size
         some = np.argsort(runs.position[rows], kind="stable")[: len(kept)]
         predicted = runs.targets[rows[some], :rank] + residuals[some, :rank]
         stored = np.isin(rows, kept)
         outside, dropped = _compressed(residuals[stored, rank:], basis.vectors[rank:])
+        band = Band.calibrated(runs.points, rows[some], predicted, residuals[some], basis, disagreement)
+        if disagreement is not None:
+            band = replace(band, disagreement=replace(disagreement, at_runs=disagreement.at_runs[kept]))
         return Validation(
             error=error,
             interval=(low / interval_factor, high * interval_factor),
             variation=variation if variation > ROUND_OFF else 0.0,
             worst_share=float(squared.max() / squared.sum()) if error else 0.0,
-            band=Band.calibrated(runs.points[rows[some]], predicted, residuals[some], basis),
-            node_error=pointwise_rms(residuals, basis),
+            band=band,
+            node_error=inflation * pointwise_rms(residuals, basis),
             held_out=HeldOut(np.searchsorted(kept, rows[stored]), np.hstack([residuals[stored, :rank], outside])),
             dropped=dropped,
             run_errors=np.sqrt(squared[stored]),
@@ -98,8 +112,13 @@ def _compressed(residuals: Array, vectors: Array) -> tuple[Array, Array]:
     return sizes[:, None] * rng.choice([-1.0, 1.0], (count, DROPPED_VECTORS)), sketch @ vectors
 
 
-def error_and_interval(squared_errors: Array, groups: Array) -> tuple[float, tuple[float, float]]:
-    """The root mean square, and a 90% interval that is log-normal with the rows' own standard error."""
+def error_and_interval(
+    squared_errors: Array, groups: Array, rare: float | None = None
+) -> tuple[float, tuple[float, float]]:
+    """The root mean square, and a 90% interval that is log-normal with the rows' own standard error.
+
+    `rare` is as in `Disagreement`, where that is known.
+    """
     error = float(np.sqrt(squared_errors.mean()))
     if error == 0:
         return 0.0, (0.0, 0.0)
@@ -107,8 +126,9 @@ def error_and_interval(squared_errors: Array, groups: Array) -> tuple[float, tup
     count = labels.max() + 1
     deviations = np.bincount(labels, squared_errors / error**2 - 1)
     sampling = np.sqrt(deviations @ deviations) / len(labels) / 2
-    reach = special.stdtrit(max(count - 1, 1), 0.95) * np.sqrt(sampling**2 + MISMATCH**2 + 0.5 / count)
+    unseen, skew = (0.0, SKEW * min(sampling, 0.25)) if rare is None else (UNSEEN * rare**2, 0.0)
+    reach = special.stdtrit(max(count - 1, 1), 0.95) * np.sqrt(sampling**2 + unseen**2 + MISMATCH**2 + 0.5 / count)
     return error, (
         float(error * np.exp(-reach)) * (error > SPECTRAL),
-        float(error * np.exp(reach * (1 + SKEW * min(sampling, 0.25)))),
+        float(error * np.exp(reach * (1 + skew))),
     )

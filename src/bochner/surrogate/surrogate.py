@@ -186,11 +186,13 @@ class Surrogate(Generic[V]):
             model.check_places()
             coordinates = model.coordinates(reference)
             fields = model.masked(model.fields(coordinates), reference)
-            half = model.half_widths(reference, level, coordinates)
+            half, clipped = model.half_widths(reference, level, coordinates), model.clipped
         else:
             moved = Elsewhere.of(model, mesh)
             fields, half, outputs = moved.at_reference(reference), moved.half_widths(reference, level), moved.outputs
-        return cast(V, outputs.split(fields - half)), cast(V, outputs.split(np.add(fields, half, out=fields)))
+            clipped = moved.clipped
+        low, high = clipped(fields - half), clipped(np.add(fields, half, out=fields))
+        return cast(V, outputs.split(low)), cast(V, outputs.split(high))
 
     def gradient(self, points: PointsLike) -> V:
         """The model's exact derivative in each input, in your units.
@@ -209,9 +211,12 @@ class Surrogate(Generic[V]):
         >>> s.gradient([1.0, 2.0])[0, :, -1].round(3)
         array([-0.736,  0.368])
         """
-        model, table = self.model, self.inputs.query(points)
+        model, table = self.model, self.model.query(points)
         model.check_places()
-        return self._split(model.masked(model.changes(model.slopes(table)), self.inputs.to_reference(table)))
+        slopes, reference = model.changes(model.slopes(table)), self.inputs.to_reference(table)
+        if not (free := model.is_free(reference)).all():
+            slopes *= free[:, None]
+        return self._split(model.masked(slopes, reference))
 
     def functional(self, weights: Any) -> "Surrogate[Array]":
         """The surrogate of linear functionals of the field, such as sensors or integrals. It never forms the field.
@@ -445,7 +450,7 @@ class Surrogate(Generic[V]):
         return Failures.of(self.model) if self._whole is None else self._whole[0].failures
 
     def _reference(self, points: PointsLike) -> Array:
-        return np.asarray(self.inputs.to_reference(self.inputs.query(points)))
+        return np.asarray(self.inputs.to_reference(self.model.query(points)))
 
     def _split(self, flat: Array) -> V:
         return cast(V, self.outputs.split(flat))

@@ -40,7 +40,7 @@ def file_kind(outputs: Outputs, path: PathLike) -> str:
 def write_predictions(fitted: Model, points: Any, destination: PathLike | TextIO, mesh: Mesh | None = None) -> None:
     """One row, or one mesh array, for each point. Tables and .npy files are written a block at a time."""
     model = fitted if mesh is None else Elsewhere.of(fitted, mesh)
-    outputs, reference = model.outputs, fitted.inputs.to_reference(fitted.inputs.query(points))
+    outputs, reference = model.outputs, fitted.inputs.to_reference(fitted.query(points))
     moving = mesh is None and any(part.geometry.moved for part in fitted.parts)
     parts = (model.at_reference(reference[rows]) for rows in blocks(len(reference), outputs.size))
     if not isinstance(destination, str | os.PathLike) or (kind := file_kind(outputs, destination)) == ".csv":

@@ -89,8 +89,10 @@ def _outputs(model: Model, x: Tensor) -> dict[str, Tensor]:
         else 0 * x[:, :1] + part.basis.offset
         for part, modes in zip(model.parts, model.modes, strict=True)
     ]
-    for k, domain in enumerate(part.geometry.domain for part in model.parts):
-        if domain is not None:
+    for k, part in enumerate(model.parts):
+        if part.bounds is not None:
+            parts[k] = part.bounds.clip(parts[k])
+        if (domain := part.geometry.domain) is not None:
             parts[k] = np.where(domain.absent(reference), np.nan, parts[k])
     if outputs.shape is None:
         # The name x is the input's.

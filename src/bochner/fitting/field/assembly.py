@@ -58,7 +58,8 @@ def assembled(
     residuals *= error / (rms(basis.in_norm(residuals)) or 1.0)
     runs = replace(before.runs, targets=np.pad(targets @ inverse, ((0, 0), (0, len(missed)))))
     reduced = Reduced(runs, basis, before.scale, before.size)
-    return replace(others, reduced=reduced, rank=size, terms=tuple(terms), held_out=HeldOut(missed.rows, residuals))
+    held_out = HeldOut(missed.rows, residuals)
+    return replace(others, reduced=reduced, rank=size, terms=tuple(terms), held_out=held_out, distances=(), box=None)
 
 
 def final_residuals(trained: Array, validated: Array, square: float) -> Array:

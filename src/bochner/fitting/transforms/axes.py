@@ -28,4 +28,4 @@ def principal_axes(runs: Runs) -> View | None:
     rotated = replace(
         runs, points=rotation(runs.points), laws=(STANDARD_NORMAL,) * rank, relevance=even_relevance(rank)
     )
-    return View(rotated, before=rotation)
+    return View(rotated, " in principal axes", rotation)

@@ -31,7 +31,7 @@ def logarithm(view: View, basis: Basis, linear_error: float) -> View | None:
     rank = min(LOG_MODES, max(1, np.count_nonzero(tails > LOG_TAIL * linear_error)))
     if targets.shape[1] >= len(targets):  # the basis has been enriched for this view
         rank = min(LOG_MODES, targets.shape[1])
-    nodes = _candidate_nodes(basis.vectors[:rank], view.runs.seed)
+    nodes = candidate_nodes(basis.vectors[:rank], view.runs.seed)
     vectors = basis.vectors[:, nodes]
     values = basis.offset[nodes] + targets @ vectors
     low, high = np.abs(values).min(axis=0), np.abs(values).max(axis=0)
@@ -54,10 +54,12 @@ def logarithm(view: View, basis: Basis, linear_error: float) -> View | None:
     size = rms(reduction.coordinates)
     ceiling = Exp((2 * logs.max(axis=0) - logs.mean(axis=0)) - logs.mean(axis=0))
     after = chain(Affine(size * reduction.basis.vectors), ceiling, to_targets)
-    return View(replace(view.runs, targets=reduction.coordinates / size), " of log u", view.before, after)
+    loadings = reduction.basis.vectors * np.sqrt(squares(to_targets.matrix))
+    logged = replace(view.runs, targets=reduction.coordinates / size)
+    return View(logged, f"{view.note} of log u", view.before, after, loadings)
 
 
-def _candidate_nodes(vectors: Array, seed: int) -> Array:
+def candidate_nodes(vectors: Array, seed: int) -> Array:
     """The nodes that move, or a sample that favours those on which the vectors are large."""
     lengths = np.sqrt(squares(vectors))[:, None]
     weight = np.concatenate([squares((vectors[:, part] / lengths).T) for part in blocks(*vectors.shape[::-1])])

@@ -16,28 +16,34 @@ from bochner.methods.evidence import Hyperparameters, Pullback
 
 # A noise variance of this logarithm, against a signal of 1, starts the search where its gradient is still felt.
 FIRST_NOISE = -8.0
+# Values of `Features.mixing`: for responses to any sums of inputs, and for those that mostly follow single inputs.
+ROTATED, TILTED = 0.5, 0.04
 
 
 @dataclass(frozen=True)
 class Features:
-    """The inputs as a kernel sees them: warped and then rotated, where the hyperparameters hold "warp" and
-    "rotation"."""
+    """The inputs as a kernel sees them: warped, and then multiplied by I + mixing·R for a learned matrix R."""
 
-    linear: Warp
+    expected: Warp  # where the warp starts, or stays if none is learned
     warp: bool = True
-    rotate: bool = False
+    mixing: float = 0.0  # the prior deviation of the entries that turn the inputs
+
+    @property
+    def traits(self) -> list[str]:
+        """For labels."""
+        traits = ["log inputs"] if self.expected.strength.any() and not self.warp else []
+        if self.mixing:
+            traits.append("rotated inputs" if self.mixing == ROTATED else "tilted inputs")
+        return traits
 
     def start(self) -> Hyperparameters:
-        dimension = len(self.linear.centre)
-        wanted = {"warp": (self.warp, (dimension,)), "rotation": (self.rotate, (dimension, dimension))}
-        return {name: np.zeros(shape) for name, (used, shape) in wanted.items() if used}
+        dimension = len(self.expected.centre)
+        start = {"warp": self.expected.strength} if self.warp else {}
+        return start | ({"rotation": np.zeros((dimension, dimension))} if self.mixing else {})
 
     def map(self, hyperparameters: Hyperparameters) -> Map:
-        return (
-            chain(self._warp(hyperparameters), Affine(_rotation(hyperparameters)))
-            if self.rotate
-            else self._warp(hyperparameters)
-        )
+        warp = self._warp(hyperparameters)
+        return chain(warp, Affine(self._rotation(hyperparameters))) if self.mixing else warp
 
     def of(self, hyperparameters: Hyperparameters, points: Array) -> tuple[Array, Callable[[Array], Hyperparameters]]:
         warp = self._warp(hyperparameters)
@@ -45,23 +51,23 @@ class Features:
 
         def pullback(upstream: Array) -> Hyperparameters:
             gradient = {}
-            if self.rotate:
-                gradient["rotation"], upstream = warped.T @ upstream, upstream @ _rotation(hyperparameters).T
+            if self.mixing:
+                gradient["rotation"] = self.mixing * warped.T @ upstream
+                upstream = upstream @ self._rotation(hyperparameters).T
             return gradient | ({"warp": warp.pullback(points, upstream)} if self.warp else {})
 
-        return warped @ _rotation(hyperparameters) if self.rotate else warped, pullback
+        return warped @ self._rotation(hyperparameters) if self.mixing else warped, pullback
 
     def _warp(self, hyperparameters: Hyperparameters) -> Warp:
-        return self.linear.bent(hyperparameters["warp"]) if self.warp else self.linear
+        return self.expected.bent(hyperparameters["warp"]) if self.warp else self.expected
+
+    def _rotation(self, hyperparameters: Hyperparameters) -> Array:
+        return np.eye(len(self.expected.centre)) + self.mixing * hyperparameters["rotation"]
 
 
 def _with_slope(profile: str, square: Array) -> tuple[Array, Array]:
     value = PROFILES[profile].value(np, square)
     return value, PROFILES[profile].slope(square, value)
-
-
-def _rotation(hyperparameters: Hyperparameters) -> Array:
-    return np.eye(len(hyperparameters["rotation"])) + hyperparameters["rotation"]
 
 
 def first_scales(runs: Runs) -> Array:
@@ -77,7 +83,7 @@ class Radial:
 
     @property
     def name(self) -> str:
-        return " + ".join(self.profiles) + ", rotated inputs" * self.features.rotate
+        return ", ".join([" + ".join(self.profiles), *self.features.traits])
 
     def start(self, runs: Runs) -> Hyperparameters:
         finer = np.arange(len(self.profiles))

@@ -18,12 +18,16 @@ from bochner.model.held_out import HeldOut
 CENTRES = 1_200
 # Small coordinates are noisier, so each may take the shared noise times one of these factors.
 NOISE_FACTORS = (10.0, 100.0, 3e3, 1e5)
+# A rotation converges slowly. Below this many runs its steps are cheap, and it gets up to so many times more.
+CHEAP_ROWS, MOST_PATIENCE = 250, 4
 
 
 def fit_kernel(runs: Runs, covariance: Radial | Product) -> Fitted:
+    patience = np.clip((CHEAP_ROWS / len(runs)) ** 2, 1, MOST_PATIENCE) if covariance.features.mixing else 1
+
     def tuned(rows: Runs, earlier: list[Hyperparameters]) -> Hyperparameters:
         progress.note(f"kernel: {covariance.name}")
-        steps = runs.effort.tuning_steps // (2 if earlier else 1)
+        steps = int(patience * runs.effort.tuning_steps) // (2 if earlier else 1)
         return tune(covariance, rows, steps, earlier).hyperparameters
 
     return nested_validation(runs, runs.effort.tuning_rows, tuned, partial(solve_kernel, runs, covariance))
@@ -49,7 +53,7 @@ def _weights(matrix: Array, noise: float, runs: Runs) -> tuple[Array, Array]:
     weights, residuals = np.empty((2, *runs.targets.shape))
     best, active = np.full(runs.targets.shape[1], np.inf), np.arange(runs.targets.shape[1])
     noise = max(noise, SMALLEST_NOISE * matrix.diagonal().mean())
-    for factor in (1.0, *NOISE_FACTORS):
+    for factor in (1.0, *NOISE_FACTORS) if len(best) > 1 else (1.0,):
         inverse, lower = precision(matrix, noise * factor)
         trial = linalg.cho_solve((lower.T, False), runs.targets, check_finite=False)
         missed = runs.in_fold_axes(leave_one_out(inverse, trial, runs))

@@ -44,8 +44,7 @@ def _regress(covariance: Implicit, hyperparameters: Hyperparameters, runs: Runs)
     traits = [counted(size, "quadratic equation" if covariance.quadratic else "linear equation")]
     if covariance.features.warp:
         traits.append("warped inputs")
-    if covariance.features.rotate:
-        traits.append("rotated inputs")
+    traits += covariance.features.traits
     return Regression(
         features,
         covariance.base.kernel(hyperparameters, x),

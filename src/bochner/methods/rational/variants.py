@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from bochner.methods.base import MANY_RUNS, Fitted
-from bochner.methods.interface import MOST_MULTIPLIED, MOST_ROTATED, Findings, Member, Method, Variant
-from bochner.methods.kernel.covariances import Features
+from bochner.methods.interface import MOST_MULTIPLIED, MOST_WARPED, Findings, Member, Method, Variant
+from bochner.methods.kernel.covariances import ROTATED, Features
 from bochner.methods.rational.affine import fit_affine_system
 from bochner.methods.rational.regression import fit_rational
 from bochner.methods.rational.symmetric import fit_symmetric_system
@@ -39,8 +39,8 @@ class RationalMethod(Method):
             yield Variant(linear[0].view, partial(fit_symmetric_system, linear[0].view.runs, linear[0].in_view))
         if not findings.sparing:
             yield _kernel_system(findings, scout, quadratic=True)
-        if findings.transforms and dimension <= MOST_ROTATED:
-            yield _kernel_system(findings, scout, warp=True)
+        if findings.transforms and dimension <= MOST_WARPED:
+            yield _kernel_system(findings, scout, warp=True, rotate=dimension > 1)
         if 1 < dimension <= MOST_MULTIPLIED and dimension**2 <= len(runs) / 2:
             yield _kernel_system(findings, scout, rotate=True)
 
@@ -49,7 +49,7 @@ def _kernel_system(
     findings: Findings, scout: Member, quadratic: bool = False, warp: bool = False, rotate: bool = False
 ) -> Variant:
     runs = scout.view.runs
-    features = Features(runs.linear_warp, warp, rotate)
+    features = Features(runs.logarithmic_warp if warp else runs.linear_warp, warp, ROTATED if rotate else 0.0)
     return Variant(scout.view, partial(fit_rational, runs, features, _anchor(findings, scout), quadratic))
 
 

@@ -1,0 +1,55 @@
+"""Points of the inputs' distribution at which models are compared. They need no runs, so they can reach its tails."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bochner.arrays import Array, squares
+from bochner.spaces import designs
+from bochner.spaces.inputs.continuous import Uniform
+from bochner.spaces.inputs.curve import Curve
+from bochner.spaces.inputs.joint import Inputs
+
+MOST_PROBES, MOST_NUMBERS = 8_192, 2_000_000
+# Every other point has its normal scores stretched by 1 + STRETCH/√d, which keeps the weights even in any dimension.
+STRETCH = 1.2
+# Beyond this normal score lie three points in a million, which no study will see.
+FURTHEST = 4.5
+
+
+@dataclass(frozen=True)
+class Probes:
+    """An importance sample. Its first n points are one too, for any n."""
+
+    inputs: Inputs
+    runs: Array  # their reference points
+    failed: Array
+    seed: int
+
+    @staticmethod
+    def of(inputs: Inputs, runs: Array, failed: Array, seed: int) -> "Probes | None":
+        """None if the distribution was estimated from the runs and does not describe them. Only they stand for it."""
+        estimated = inputs.inferred_from or any(isinstance(variable, Curve) for variable in inputs.marginals)
+        if estimated and not designs.same_distribution(np.vstack([runs, failed]), inputs.sample_reference(4_000)):
+            return None
+        return Probes(inputs, runs, failed, seed)
+
+    def first(self, count: int) -> tuple[Array, Array]:
+        """Reference points, and weights that add up to 1."""
+        points, weights = (own[:count] for own in self._sample)
+        return points, weights / weights.sum()
+
+    @cached_property
+    def _sample(self) -> tuple[Array, Array]:
+        inputs, dimension = self.inputs, self.runs.shape[1]
+        count, stretch = min(MOST_PROBES, MOST_NUMBERS // dimension), 1 + STRETCH / np.sqrt(dimension)
+        scores = np.random.default_rng([self.seed, count]).standard_normal((count, dimension))
+        scores[::2] *= stretch
+        log_ratio = squares(scores) / 2 * (1 - stretch**-2) - dimension * np.log(stretch)
+        points = inputs.from_unit(special.ndtr(np.clip(scores, -FURTHEST, FURTHEST)))
+        if inputs.inferred_from:  # the true range reaches past the runs' by one spacing, on average
+            points[:, [isinstance(law, Uniform) for law in inputs.laws]] *= 1 + 2 / inputs.inferred_from
+        sound = ~designs.nearest_failed(self.runs, self.failed if len(self.failed) else None, points)
+        return points[sound], special.expit(-log_ratio)[sound]
