@@ -23,6 +23,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/suspects.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/fields.py
+	$(BIN)/python benchmarks/ablation.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -20,6 +20,7 @@ class Case:
     gram: object = None
     observed: np.ndarray | None = None  # the test values with noise, where the runs have it
     shape: tuple = (-1,)  # of one run's values, as the simulator gave them
+    simulator: object = None
     about_mean: bool = False  # whether `error` is relative to the distance from the runs' mean, and not to the size
 
     @property
@@ -55,7 +56,7 @@ def generated(simulator, inputs, runs, seed, gram=None, noise=0.0, test=TEST_RUN
 
     params, _, values, shape = draw(runs, np.random.default_rng(seed))
     test_params, clean, observed, _ = draw(test, np.random.default_rng(12345))
-    return Case(params, values, test_params, clean, inputs, gram, observed, shape)
+    return Case(params, values, test_params, clean, inputs, gram, observed, shape, simulator)
 
 
 def trajectories(slope, start, times):

@@ -3,7 +3,9 @@
 The library's constants were chosen on these, on PUBLISHED and on TAILS. UNSEEN is only ever measured.
 """
 
+from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 
 import moving
 import numpy as np
@@ -198,6 +200,13 @@ def scarce_beam(seed):
     return generated(simulate, [(0.5, 1.5)] * 2 + [(0.7, 1.3)] * 8, 20, seed)
 
 
+def on_grid(make, levels, seed):
+    """A problem's simulator on a full factorial design."""
+    case = make(seed)
+    params = np.array(list(product(*(np.linspace(*bounds, levels) for bounds in case.inputs))))
+    return replace(case, params=params, values=case.simulator(params).reshape(len(params), -1), observed=None)
+
+
 STANDARD = {
     "layered30": partial(diffusion, problems.layered30, 675),
     "checker9": partial(diffusion, problems.checker9, 400),
@@ -212,6 +221,7 @@ TUNING = {
         *(inclusion, gaussian_medium, string, epidemic, flame, noisy_spectrum, piston, scarce_beam),
     )
 }
+GRIDS = {"ishigami_grid": partial(on_grid, ishigami, 6), "spectrum_grid": partial(on_grid, noisy_spectrum, 4)}
 MOVING = {make.__name__: make for make in (moving.tube, moving.pulses)}
 MOVING_UNSEEN = {make.__name__: make for make in (moving.plume, moving.flood, moving.echoes)}
 SHAPES = {make.__name__: make for make in (moving.pin, moving.hole)}
@@ -219,4 +229,6 @@ SHAPES = {make.__name__: make for make in (moving.pin, moving.hole)}
 
 @cache
 def case(name, seed=0):
-    return (STANDARD | OUTSIDE | PUBLISHED | TAILS | TUNING | UNSEEN | MOVING | MOVING_UNSEEN | SHAPES)[name](seed)
+    return (STANDARD | OUTSIDE | PUBLISHED | TAILS | GRIDS | TUNING | UNSEEN | MOVING | MOVING_UNSEEN | SHAPES)[name](
+        seed
+    )

@@ -45,10 +45,10 @@ def brute_force(runs, fit):
 
 
 COVARIANCES = {
-    "two scales": lambda flat: Radial(Features(flat, rotate=True), ("Gaussian", "Matérn 3/2")),
+    "two scales": lambda flat: Radial(Features(flat, mixing=0.5), ("Gaussian", "Matérn 3/2")),
     "smooth": lambda flat: Radial(Features(flat), ("inverse multiquadric", "Matérn 5/2")),
     "product": lambda flat: Product(Features(flat), "Matérn 3/2"),
-    "implicit": lambda flat: Implicit(Features(flat, rotate=True), np.array([1, 0.4]), True),
+    "implicit": lambda flat: Implicit(Features(flat, mixing=0.5), np.array([1, 0.4]), True),
 }
 
 

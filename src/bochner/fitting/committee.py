@@ -28,6 +28,8 @@ REACH = 8.0
 BUDGET, FEWEST_PROBES, PROBES_PER_RUN = 2e10, 512, 50
 # Where the squared error is more than this many times the squared distance, the rest is noise, which is even.
 MOST_GAIN = 3.0
+# Where no run is, members share more of their error. This is the logarithm of what their distance then misses.
+COMMON_ERROR = 0.35
 # A member is the blend itself if their squared distance is below this share of the squared error.
 SAME = 1e-3
 # Bands keep this many members beside the model, chosen among those that differ from it by this share.
@@ -67,7 +69,7 @@ class Committee:
     def dissent(self) -> Array:
         """The Gram matrix of the members' deviations from their pointwise geometric median, by Weiszfeld's steps."""
         sizes = np.array([typical_error(member) for member in self.members])
-        votes = (sizes.min() / sizes[:, None]) ** 4
+        votes = (sizes.min() / sizes[:, None]) ** 3
         pulls = np.broadcast_to(votes, self.predicted.shape[:2])
         for _ in range(4):
             deviations = self.predicted - np.einsum("kn,knr->nr", pulls / pulls.sum(axis=0), self.predicted)
@@ -123,9 +125,10 @@ def disagreement(distances: Sequence[Distance], held_out: HeldOut, runs: int) ->
         used.append(distance)
     if not used:
         return None
-    inflation = float(np.exp(np.average(np.log(ratios), weights=votes) / 2))
+    share = float(np.average(rare, weights=votes))
+    inflation = float(np.exp(np.average(np.log(ratios), weights=votes) / 2 + COMMON_ERROR * share**2))
     rivals, unit, at_runs = _rivals(used, held_out, runs)
-    return Disagreement(inflation, float(np.average(rare, weights=votes)), rivals, unit, at_runs)
+    return Disagreement(inflation, share, rivals, unit, at_runs)
 
 
 def _rivals(distances: list[Distance], held_out: HeldOut, runs: int) -> tuple[tuple[Map, ...], float, Array]:

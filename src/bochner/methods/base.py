@@ -27,8 +27,10 @@ TUNED_MODES = 128
 UNSEEN_SHARE = 1 / 3
 # An input whose range's middle is within this many half-widths of zero is taken to start at zero.
 NEAR_ZERO = 1.02
-# The spacing of the runs at an end of a range is that of this many. Chance leaves a gap of at most so many spacings.
-OUTER_RUNS, WIDEST_GAP = 4, 10
+# The spacing of the runs at an end of a range is that of this many.
+OUTER_RUNS = 4
+# Random runs leave a gap to the end of at most this many spacings six times in seven, and nearly always.
+LIKELY_GAP, WIDEST_GAP = 2, 10
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,7 @@ class Runs:
         ends, spacing = ordered[[0, -1]], np.abs(ordered[[outer, -1 - outer]] - ordered[[0, -1]]) / outer
         # A range that was taken from the runs ends at one of them, and the true one lies beyond.
         gaps = 1 + np.array([[1], [-1]]) * ends
-        margins = np.where(gaps > 1e-9, np.minimum(gaps, WIDEST_GAP * spacing), spacing) * ~is_open
+        margins = np.where(gaps > 1e-9, np.minimum(gaps, WIDEST_GAP * spacing), LIKELY_GAP * spacing) * ~is_open
         return Warp.linear(ends + np.array([[-1], [1]]) * margins, is_open)
 
     @cached_property

@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from bochner.arrays import Array, blocks
+from bochner.fitting.committee import disagreement
 from bochner.fitting.field.assembly import LABEL, assembled, final_residuals
 from bochner.fitting.field.distilling import distil
 from bochner.fitting.field.setting import Setting
@@ -19,12 +21,13 @@ from bochner.methods.field.pairs import MOST_PAIRS, Pairs, place_scaling, weight
 from bochner.model.geometry import Field, Geometry
 from bochner.model.held_out import HeldOut
 from bochner.model.summary import Candidate
+from bochner.model.validation import UNSEEN
 from bochner.spaces.outputs.gram import inner_products
 from bochner.spaces.outputs.places import Places
 from bochner.spaces.outputs.reduction import ColumnBlocks
 
 # The trial, and then the validated networks, must come within these factors of the other members to go on.
-REACH = (4.0, 2.0)
+REACH = (3.5, 1.2)
 # An undertrained trial says little: its error falls by 15 to 60 times in full training.
 UNDERTRAINED_REACH = (25.0, 4.0)
 # The network, which is slow to evaluate, is kept if it lowers the error by the first factor. The other members stay
@@ -48,13 +51,11 @@ class Contest:
 
     def winner(self) -> Selection:
         ensemble, alone = self._ensemble, not self.others.terms
-        reach = None if alone else UNDERTRAINED_REACH if ensemble.trial() else REACH
-        if reach and (tested := self._tested()).ratio > reach[0]:
-            return self._stopped(tested)
-        ensemble.validate()
-        tested = self._tested()
-        if reach and tested.ratio > reach[1]:
-            return self._stopped(tested)
+        for stage, train in list(enumerate([ensemble.trial, ensemble.validate]))[alone:]:
+            train()
+            tested = self._tested()
+            if not alone and tested.ratio > (UNDERTRAINED_REACH if ensemble.undertrained else REACH)[stage]:
+                return self._stopped(tested)
 
         field = self._field(ensemble.finish())
         estimate = ensemble.estimate(self.setting.at_new_points(self._pairs.thinned(MEASURED)))
@@ -62,7 +63,9 @@ class Contest:
         products = tested.products.mean(axis=0)
         sizes, known = np.sqrt(products.diagonal()) + 1e-300, ~np.isnan(self._held_values) & self.fitted
         in_norm = sizes[0] / (np.sqrt(np.sum(tested.own**2 * self._weights) / np.sum(known * self._weights)) or 1.0)
-        errors, noise = np.array([in_norm * estimate.error, self.others.held_out.error]), in_norm * estimate.noise
+        apart = disagreement(self.others.distances, self.others.held_out, len(self.setting.runs))
+        theirs = self.others.held_out.error * (1.0 if apart is None else apart.inflation)
+        errors, noise = np.array([in_norm * estimate.error, theirs]), in_norm * estimate.noise
         weight, error = (1.0, errors[0]) if alone else _blend(errors, products / np.outer(sizes, sizes), noise)
         if not weight:
             return self._beaten(errors[0])
@@ -84,7 +87,12 @@ class Contest:
         candidates = [replace(c, weight=c.weight * (1 - weight)) for c in self.others.candidates]
         candidates.append(Candidate("field", LABEL, errors[0] / self.others.reduced.size, weight))
         geometry = Geometry(field if weight == 1 else None)
-        return replace(found, candidates=tuple(candidates), interval=estimate.interval, geometry=geometry)
+        # The networks are alike, so their own disagreement shows less of what rare points hold than the others' does.
+        reach = np.hypot(
+            np.log(estimate.interval[1]), 0.0 if apart is None else special.ndtri(0.95) * UNSEEN * apart.rare**2
+        )
+        interval = float(np.exp(-reach)), float(np.exp(reach))
+        return replace(found, candidates=tuple(candidates), interval=interval, geometry=geometry)
 
     def _stopped(self, tested: "_Tested") -> Selection:
         own, theirs = np.sqrt(tested.products.sum(axis=0).diagonal())

@@ -30,7 +30,7 @@ FOLD_SHARE, MOST_IN_FOLD = 0.2, 24
 TRIAL_STEPS, VALIDATED_SHARE = 1_500, 0.3
 # Errors are measured on this many pairs.
 MEASURED = 65_536
-# A trial is undertrained if its error on new runs is within this factor of that on its own.
+# Networks are undertrained if their error on new runs is within this factor of that on their own.
 UNDERTRAINED = 1.5
 # Pairs of less weight only guide the training, and do not count in errors.
 FAINT = 0.01
@@ -70,13 +70,18 @@ class Ensemble:
         self.validated_error = np.nan  # theirs on those folds
         self._layers: list[list[Array]] = []
 
-    def trial(self) -> bool:
-        """Whether its networks err about as much on the runs that they have seen, so that more steps would help
-        most."""
+    def trial(self) -> None:
         self._train_without_folds(TRIAL_STEPS, len(self.folds))
+
+    @property
+    def undertrained(self) -> bool:
+        """Whether the `validators` err about as much on the runs that they have seen, so that steps would help most."""
         pairs, sums = self._judged.thinned(MEASURED), np.zeros(2)
-        for fold, values in zip(self.folds, _each(self._layers, pairs), strict=True):
-            held, squared = np.isin(pairs.runs, fold), (values - pairs.values) ** 2
+        for k, fold in enumerate(self.folds):
+            held, squared = (
+                np.isin(pairs.runs, fold),
+                (_each(self._layers[k::2], pairs).mean(axis=0) - pairs.values) ** 2,
+            )
             sums += [np.average(squared[own], weights=pairs.weights[own]) for own in (~held, held)]
         return bool(sums[1] < UNDERTRAINED**2 * sums[0])
 
