@@ -43,7 +43,6 @@ MEMBERS = {
 AFTER_SEARCH = {
     "down-weighted outliers": {"fitting.blend._downweight_outliers": lambda products: None},
     "dissent": {"fitting.blend.DISSENT_ROWS": 0},
-    "ridge on the weights": {"fitting.blend.RIDGE_ROWS": 0},
     "truncation": {"fitting.selection.FEW_MODES": 10**6, "fitting.selection.TRUNCATION": 1.0},
     "taming": {"fitting.taming.WIDTHS": ()},
     "bounds": {"fitting.bounds.SHARE": 2.0},

@@ -18,7 +18,8 @@ import bochner
 from bochner.container import FORMAT_VERSION
 from bochner.fitting.reduced import sampled_runs
 from bochner.fitting.transforms.logarithm import logarithm
-from bochner.maps.elementary import Sum
+from bochner.maps.continued import Continued
+from bochner.maps.elementary import Affine, Concatenation, Sum, chain
 from bochner.methods.interface import View
 from bochner.methods.kernel.covariances import Features, Product
 from bochner.methods.kernel.regression import fit_kernel
@@ -97,6 +98,16 @@ def shapes(remeshed):
     return bochner.fit(params, values, INPUTS, effort="quick", mesh=meshes)
 
 
+def tails():
+    """A bound, rivals, a box, and one kernel for each part of the field."""
+    inputs = bochner.Inputs({"a": stats.norm(), "b": stats.norm()})
+    params = inputs.sample(24)
+    s = bochner.fit(params, np.maximum(params[:, :1] + np.sin(params[:, 1:]) * NODES, 0), inputs, effort="quick")
+    rank, corner = s.model.parts[0].rank, np.full(2, 0.4)
+    halves = Concatenation(tuple(chain(s.model.map, Affine(half)) for half in np.array_split(np.eye(rank), 2, axis=1)))
+    return bochner.Surrogate(replace(s.model, map=Continued(halves, -corner, corner)))
+
+
 def store(path):
     """Run 2 fails, and run 4 is pending."""
 
@@ -128,6 +139,7 @@ SAMPLES = {
     "quantities": quantities,
     "moved": lambda: shapes(False),
     "remeshed": lambda: shapes(True),
+    "tails": tails,
 }
 
 

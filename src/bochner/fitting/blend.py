@@ -16,8 +16,8 @@ WORTH, WORTH_IF_SLOW = 1.005, 1.04
 HARDEST, DOMINANT = 3, 0.15
 # A weight below this mostly fits one row.
 SLIGHT = 0.02
-# The dissent counts as this many rows. So many more have independent errors, which spreads the weights if runs are few.
-DISSENT_ROWS, RIDGE_ROWS = 30, 10
+# The dissent counts as this many rows.
+DISSENT_ROWS = 30
 
 
 def blend(members: Sequence[HeldOut], costs: Array, runs: Runs, dissent: Array | None = None) -> tuple[Array, HeldOut]:
@@ -56,7 +56,6 @@ def _stack(members: Sequence[HeldOut], costs: Array, runs: Runs, dissent: Array 
     _downweight_outliers(products)
     if dissent is not None:
         products += DISSENT_ROWS / len(rows) * dissent
-    products += RIDGE_ROWS / len(rows) * np.diag(products.mean(axis=0).diagonal())
     kept = _worth_keeping(products, costs)
 
     groups = np.unique(runs.position[rows], return_inverse=True)[1]

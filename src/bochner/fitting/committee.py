@@ -28,8 +28,8 @@ REACH = 8.0
 BUDGET, FEWEST_PROBES, PROBES_PER_RUN = 2e10, 512, 50
 # Where the squared error is more than this many times the squared distance, the rest is noise, which is even.
 MOST_GAIN = 3.0
-# Where no run is, members share more of their error. This is the logarithm of what their distance then misses.
-COMMON_ERROR = 0.35
+# Where no run is, a model keeps only this power of its lead over a worse member.
+KEPT_LEAD = 0.4
 # A member is the blend itself if their squared distance is below this share of the squared error.
 SAME = 1e-3
 # Bands keep this many members beside the model, chosen among those that differ from it by this share.
@@ -68,7 +68,7 @@ class Committee:
 
     def dissent(self) -> Array:
         """The Gram matrix of the members' deviations from their pointwise geometric median, by Weiszfeld's steps."""
-        sizes = np.array([typical_error(member) for member in self.members])
+        sizes = np.array([member.typical_error for member in self.members])
         votes = (sizes.min() / sizes[:, None]) ** 3
         pulls = np.broadcast_to(votes, self.predicted.shape[:2])
         for _ in range(4):
@@ -96,14 +96,9 @@ class Committee:
         return tuple(found)
 
 
-def typical_error(member: Member) -> float:
-    """The mean norm of its held-out residuals, which one run cannot dominate."""
-    return float(np.sqrt(squares(member.fitted.held_out.residuals)).mean()) + 1e-300
-
-
 def leading(members: Sequence[Member]) -> list[Member]:
-    ranked = sorted(members, key=typical_error)[:MOST_MEMBERS]
-    return ranked[:2] + [member for member in ranked[2:] if typical_error(member) <= REACH * typical_error(ranked[0])]
+    ranked = sorted(members, key=lambda member: member.typical_error)[:MOST_MEMBERS]
+    return ranked[:2] + [member for member in ranked[2:] if member.typical_error <= REACH * ranked[0].typical_error]
 
 
 def disagreement(distances: Sequence[Distance], held_out: HeldOut, runs: int) -> Disagreement | None:
@@ -118,17 +113,18 @@ def disagreement(distances: Sequence[Distance], held_out: HeldOut, runs: int) ->
         full_gain = (np.sqrt(missed).sum() / np.sqrt(apart).sum()) ** 2
         gain = min(full_gain, MOST_GAIN)
         even = max(missed.mean() - gain * apart.mean(), 0) * (1 - gain / full_gain)
-        square = gain * distance.mean + even + 1e-300
-        ratios.append(square / held_out.error**2)
-        rare.append(gain * distance.rare / square)
-        votes.append(1 / typical_error(distance.member))
+        in_tails = max(gain, gain**KEPT_LEAD) * distance.rare
+        square = gain * (distance.mean - distance.rare) + in_tails + even + 1e-300
+        # Agreement is no proof, so it never lowers what the held-out runs have shown.
+        ratios.append(max(square / held_out.error**2, 1.0))
+        rare.append(in_tails / square)
+        votes.append(1 / distance.member.typical_error)
         used.append(distance)
     if not used:
         return None
-    share = float(np.average(rare, weights=votes))
-    inflation = float(np.exp(np.average(np.log(ratios), weights=votes) / 2 + COMMON_ERROR * share**2))
+    inflation = float(np.exp(np.average(np.log(ratios), weights=votes) / 2))
     rivals, unit, at_runs = _rivals(used, held_out, runs)
-    return Disagreement(inflation, share, rivals, unit, at_runs)
+    return Disagreement(inflation, float(np.average(rare, weights=votes)), rivals, unit, at_runs)
 
 
 def _rivals(distances: list[Distance], held_out: HeldOut, runs: int) -> tuple[tuple[Map, ...], float, Array]:

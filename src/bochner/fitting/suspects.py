@@ -53,7 +53,10 @@ def suspects(runs: Runs, members: Sequence[Member]) -> Array:
         if not (aside & ~before).any():
             break
     variation = np.sqrt(runs.targets[~aside].var(axis=0).sum()) + 1e-14
-    return np.flatnonzero(scores * np.minimum(1, squares(residuals) / (SUBSTANTIAL * variation) ** 2) > CONTRADICTED)
+    scores *= np.minimum(1, squares(residuals) / (SUBSTANTIAL * variation) ** 2)
+    # The fit itself may foresee an extreme run that this plainer model cannot.
+    foreseen = sizes < SUBSTANTIAL * np.sqrt(squares(runs.targets - runs.targets[~aside].mean(axis=0)))
+    return np.flatnonzero((scores > CONTRADICTED) & ~foreseen)
 
 
 def _highest(scores: Array, limit: float) -> Array:

@@ -8,7 +8,7 @@ from bochner.maps.operations import replace_rows
 from bochner.records import record
 
 # The slope is a difference over this share of the way from the box to the point, and over at most this distance.
-STEP = 0.05
+STEP = 0.1
 
 
 @record("continued")

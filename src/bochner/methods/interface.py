@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-from bochner.arrays import Array
+import numpy as np
+
+from bochner.arrays import Array, squares
 from bochner.maps.base import Map
 from bochner.maps.elementary import chain
 from bochner.methods.base import Fitted, Runs
@@ -57,6 +59,11 @@ class Member:
     @cached_property
     def error(self) -> float:
         return self.fitted.held_out.error
+
+    @cached_property
+    def typical_error(self) -> float:
+        """The mean norm of its held-out residuals, which one run cannot dominate."""
+        return float(np.sqrt(squares(self.fitted.held_out.residuals)).mean()) + 1e-300
 
 
 @dataclass

@@ -17,7 +17,7 @@ from bochner.spaces.outputs.reduction import Basis
 # held-out models are not quite the final one. Set from the benchmark problems' tuning half.
 MISMATCH = 0.08
 # The same where all of the error lies at points that are too rare for the runs, and only models can be compared.
-UNSEEN = 1.3
+UNSEEN = 1.1
 # Where they cannot be compared and few rows carry the error, the worst points have probably not been seen.
 # The upper end then reaches further.
 SKEW = 3.0

@@ -41,7 +41,9 @@ def test_a_moving_peak_wins_the_default_fit_and_all_else_works(monkeypatch, tmp_
     between = np.linspace(0.2, 0.8, 777)
     assert distance(s.predict(new[:20], mesh=between), peak(new[:20], between)) < 3 * error
     assert s.mean()[80:120] == pytest.approx(1.5 * WIDTH * np.sqrt(2 * np.pi) / 0.4, rel=0.03)
-    assert s.functional(np.full(200, X[1])).predict(new) == pytest.approx(predicted.sum(axis=1) * X[1])
+    assert predicted.min() == 0  # the integral is of the field before it is held to this bound
+    unbounded = s.model.fields(s.model.coordinates(s.inputs.to_reference(new)))
+    assert s.functional(np.full(200, X[1])).predict(new) == pytest.approx(unbounded.sum(axis=1) * X[1])
     assert s.gradient(new[:3])[:, 1] == pytest.approx(peak(new[:3]) / new[:3, 1:], abs=0.1)
     sensors = np.eye(200)[[98, 100, 102]]
     estimate = bochner.invert(s, observe=sensors, noise=0.02, points=2**14).expect(

@@ -13,6 +13,8 @@ from bochner.methods.rational.symmetric import fit_symmetric_system
 
 # The symmetric system is tested on small folds, which need this many runs. It pays only for this many modes.
 FEWEST_FOR_SYMMETRY, FEWEST_SYMMETRIC_MODES = 150, 17
+# With fewer runs for each input, a richer system wins validation by chance more often than by merit.
+RUNS_PER_INPUT = 3
 
 
 class RationalMethod(Method):
@@ -31,17 +33,19 @@ class RationalMethod(Method):
 
     def further_variants(self, findings: Findings) -> Iterator[Variant]:
         runs, own = findings.runs, findings.of(self.name)
-        best = min(own, key=lambda member: member.error)
+        best = min(own, key=lambda member: member.typical_error)
         scout = next(scout for scout in findings.scouts if scout.view is best.view)
         dimension = scout.view.runs.points.shape[1]
         linear = [member for member in own if member.view.after is None and member.in_view.hyperparameters]
         if linear and FEWEST_FOR_SYMMETRY <= len(runs) <= MANY_RUNS and runs.targets.shape[1] >= FEWEST_SYMMETRIC_MODES:
             yield Variant(linear[0].view, partial(fit_symmetric_system, linear[0].view.runs, linear[0].in_view))
+        if len(runs) < RUNS_PER_INPUT * dimension:
+            return
         if not findings.sparing:
             yield _kernel_system(findings, scout, quadratic=True)
         if findings.transforms and dimension <= MOST_WARPED:
-            yield _kernel_system(findings, scout, warp=True, rotate=dimension > 1)
-        if 1 < dimension <= MOST_MULTIPLIED and dimension**2 <= len(runs) / 2:
+            yield _kernel_system(findings, scout, warp=True)
+        if 1 < dimension <= MOST_MULTIPLIED:
             yield _kernel_system(findings, scout, rotate=True)
 
 
@@ -49,7 +53,7 @@ def _kernel_system(
     findings: Findings, scout: Member, quadratic: bool = False, warp: bool = False, rotate: bool = False
 ) -> Variant:
     runs = scout.view.runs
-    features = Features(runs.logarithmic_warp if warp else runs.linear_warp, warp, ROTATED if rotate else 0.0)
+    features = Features(runs.linear_warp, warp, ROTATED if rotate else 0.0)
     return Variant(scout.view, partial(fit_rational, runs, features, _anchor(findings, scout), quadratic))
 
 
