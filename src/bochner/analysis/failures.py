@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bochner.analysis.classifier import Classifier, best_classifier, constant_classifier
 from bochner.arrays import Array
+from bochner.model.classifier import Classifier, best_classifier, constant_classifier
 from bochner.model.model import Model
 
 # Bayes factors of "failure depends on the inputs" against chance. Above the first, which is conventionally strong

@@ -8,13 +8,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bochner import progress
-from bochner.analysis.classifier import Classifier
 from bochner.arrays import Array
 from bochner.errors import InputError, listing
 from bochner.maps.base import Map
 from bochner.maps.bulk import in_bulk
 from bochner.maps.elementary import Affine, Chain, Sum, chain
 from bochner.maps.polynomials import Polynomials
+from bochner.model.classifier import Classifier
 from bochner.model.model import Model
 from bochner.spaces import designs
 from bochner.spaces.indices import Term, dense

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from bochner.analysis.probit import Probit, fit_probit
 from bochner.arrays import Array
+from bochner.model.probit import Probit, fit_probit
 
 # The prior deviation of the probit's argument, and the share of the failures that are chance: a gradual rise, a region
 # with a sharp edge, and such a region beside chance crashes.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from bochner.analysis.probit import fit_probit
+from bochner.model.probit import fit_probit
 
 
 def test_a_constant_is_laplaces_rule_of_succession():
