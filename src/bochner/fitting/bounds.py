@@ -72,4 +72,4 @@ def _lower_bound(values: Array, least: float) -> float:
     sitting = values[:, np.ptp(values, axis=0) > 0] <= least + tolerance
     if np.count_nonzero(sitting.any(axis=1)) < FEWEST_RUNS or sitting.mean() < SHARE:
         return -np.inf
-    return 0.0 if abs(least) <= tolerance else float(least)
+    return 0.0 if 0 <= least <= tolerance else float(least)
