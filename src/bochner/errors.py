@@ -54,3 +54,8 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """The count and the noun, which is in the plural unless the count is 1."""
     return f"1 {noun}" if count == 1 else f"{count} {plural or noun + 's'}"
+
+
+def percent(share: float) -> str:
+    """To two figures, and never with an exponent of large shares."""
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"

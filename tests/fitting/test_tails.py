@@ -55,3 +55,31 @@ def test_a_continued_map_is_straight_outside_its_box():
     inside, outside = np.array([[-5.0], [0.5], [1.0]]), np.array([[1.01], [2.0], [30.0]])
     np.testing.assert_array_equal(continued(inside), np.exp(inside))
     np.testing.assert_allclose(continued(outside), np.e * outside, rtol=0.05)
+
+
+def test_the_error_leaves_out_the_region_where_runs_fail():
+    """A column's deflection has a pole at its buckling load, inside that region."""
+    inputs = bochner.Inputs([stats.lognorm(0.25, scale=0.55), stats.lognorm(0.15), stats.lognorm(0.3)])
+
+    def deflection(x):
+        load = x[:, :1] / x[:, 1:2]
+        return np.where(load > 0.8, np.nan, x[:, 2:] * np.sin(np.pi * T) / (1 - load))
+
+    params = [0.55, 1, 1] * np.exp([0.25, 0.15, 0.3] * np.random.default_rng(0).normal(size=(80, 3)))
+    test = inputs.sample(4_000, 99)
+    with pytest.warns(bochner.Warning):
+        s = bochner.fit(params, deflection(params), inputs, drop_failed=True)
+    sound = test[np.isfinite(deflection(test)[:, 0])]
+    error = relative(s.predict(sound), deflection(sound))
+    assert error / 10 < s.error < 0.02
+
+
+def test_the_bars_allow_for_a_resonance_that_the_runs_missed():
+    def gain(x):
+        frequency = np.linspace(0.6, 1.5, 12)
+        return 1 / np.hypot(1 - frequency**2 * x[:, 1:2] * x[:, 2:], 0.3 * frequency * x[:, :1] * x[:, 2:])
+
+    inputs = bochner.Inputs([stats.lognorm(0.4), stats.lognorm(0.15), stats.lognorm(0.15)])
+    params = np.exp([0.4, 0.15, 0.15] * np.random.default_rng(1).normal(size=(80, 3)))
+    s, variance = bochner.fit(params, gain(params), inputs), gain(inputs.sample(2**16, 99)).var(axis=0)
+    assert np.mean(np.abs(s.variance() - variance) < s.error_bars.variance()) > 0.8

@@ -10,12 +10,12 @@ import numpy as np
 from scipy import special
 
 from bochner.arrays import Array
-from bochner.model.classifier import Classifier, best_classifier, constant_classifier
+from bochner.errors import percent
+from bochner.model.classifier import Classifier, Dependence
 from bochner.model.model import Model
 
-# Bayes factors of "failure depends on the inputs" against chance. Above the first, which is conventionally strong
-# evidence, the classifier is used. Below the second the failures are chance. Between them the runs cannot tell.
-DEPENDENT, CHANCE = 20.0, 0.1
+# Below this Bayes factor of "failure depends on the inputs", the failures are chance.
+CHANCE = 0.1
 # Of the upper limit of the failed share. Only too low a limit makes a bar miss, so it is one-sided.
 CONFIDENCE = 0.9
 # Draws that measure the classifier's failed share, to within 1% of the inputs.
@@ -41,16 +41,14 @@ class Failures:
             return None
         points = np.vstack([sound, failed])
         succeeded = np.arange(len(points)) < len(sound)
-        constant, (best, log_evidence) = constant_classifier(points, succeeded), best_classifier(points, succeeded)
-        log_factor = log_evidence - constant.probit.log_evidence
+        found = Dependence.of(points, succeeded)
         # Clopper and Pearson's limit.
         limit = float(special.betaincinv(len(failed) + 1, len(sound), CONFIDENCE))
-        brier_scores = [np.mean((succeeded - own.probit.left_out) ** 2) for own in (best, constant)]
-        if log_factor < np.log(DEPENDENT) or brier_scores[0] >= brier_scores[1]:
-            return Failures(points, succeeded, constant.probit.left_out, None, bool(log_factor < np.log(CHANCE)), limit)
+        if (best := found.classifier) is None:
+            return Failures(points, succeeded, found.left_out, None, bool(found.log_factor < np.log(CHANCE)), limit)
         # A design that avoids the failing region, as an adaptive one does, understates its share.
         understated = best(points).mean() - best(model.inputs.sample_reference(SHARE_DRAWS)).mean()
-        return Failures(points, succeeded, best.probit.left_out, best, False, min(limit + max(understated, 0), 1))
+        return Failures(points, succeeded, found.left_out, best, False, min(limit + max(understated, 0), 1))
 
     @property
     def share(self) -> float:
@@ -59,13 +57,13 @@ class Failures:
 
     @property
     def note(self) -> str:
-        failed = f"{_percent(self.share)} of the runs failed"
+        failed = f"{percent(self.share)} of the runs failed"
         if self.by_chance:
             return f"{failed}, with no pattern in the inputs, so statistics are over the inputs' whole distribution."
         cause = "in a region of the inputs" if self.classifier else "and the runs cannot show whether by chance"
         return (
             f"Statistics are given success: {failed}, {cause}. The bars of probabilities and quantiles allow for any "
-            f"output on up to {_percent(self.limit)} of the inputs' distribution, so a quantile that near to an end "
+            f"output on up to {percent(self.limit)} of the inputs' distribution, so a quantile that near to an end "
             "has an infinite bar."
         )
 
@@ -81,7 +79,3 @@ class Failures:
         variances = np.maximum(residuals**2, self.left_out * (1 - self.left_out))
         bias, deviation = np.abs(residuals @ influence), np.sqrt(variances @ influence**2)
         return np.asarray((bias + special.ndtri(0.95) * deviation) / np.maximum(self.succeeded.sum() * presence, 1))
-
-
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"

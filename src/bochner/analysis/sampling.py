@@ -140,6 +140,26 @@ class OfRuns(Sampler):
         return None
 
 
+@dataclass(frozen=True, eq=False)
+class Listed(Sampler):
+    """Draws that are given."""
+
+    listed_points: list[Array]
+    listed_draws: Array
+
+    @cached_property
+    def draws(self) -> Array:
+        return self.listed_draws
+
+    @cached_property
+    def points(self) -> list[Array]:
+        return self.listed_points
+
+    @cached_property
+    def expansion(self) -> None:
+        return None
+
+
 def polynomial_terms(fitted: Map) -> tuple[list[Term], Array] | None:
     """The distinct terms, with the constant first, and their coefficients. None unless the map is a polynomial."""
     found: dict[Term, Any] = {(): 0.0}

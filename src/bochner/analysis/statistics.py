@@ -1,8 +1,9 @@
 """Moments, quantiles and probabilities of the field, each with an error bar.
 
 A bar is the half-width of a roughly 90% interval. It adds the sampling error to the effect of the surrogate's own
-error δ, known at each node from held-out runs. Given success, the bars of moments add the doubt about where runs fail,
-and those of quantiles and probabilities reach the values over all the inputs, whatever the failed runs would give.
+error δ, known at each node from held-out runs, and to how far rival models move the statistic. Given success, the bars
+of moments add the doubt about where runs fail, and those of quantiles and probabilities reach the values over all the
+inputs, whatever the failed runs would give.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from bochner.analysis.failures import Failures
+from bochner.analysis.rivals import rival_samplers
 from bochner.analysis.sampling import REPLICATES, STUDENT, Sampler
 from bochner.arrays import Array, blocks, real_array
 from bochner.errors import InputError
@@ -27,6 +29,8 @@ from bochner.spaces.outputs.reduction import Basis
 MOST_VALUES, FEWEST_DRAWS = 4e8, 2**10
 # A place that a smaller share of the shapes contain has no statistics.
 RAREST = 0.02
+# Rival models are compared on one in this many of the draws.
+THINNING = 8
 
 
 def quadratic_fields(forms: Array, basis: Basis) -> Array:
@@ -146,6 +150,24 @@ class Statistics:
             bars[:, nodes] = [self.failures.moment_bar(influence, presence) for influence in influences]
         return bars
 
+    @property
+    def _count(self) -> int:
+        """Of the draws in each replicate that quantiles and probabilities use."""
+        affordable = 2 ** int(np.log2(max(MOST_VALUES / REPLICATES / self.sampler.model.outputs.size, 1)))
+        return min(self.draws.shape[1], max(FEWEST_DRAWS, affordable))
+
+    @cached_property
+    def _rivals(self) -> list["Statistics"]:
+        return [
+            Statistics(own, self.index) for own in rival_samplers(self.sampler, self.index, self._count // THINNING)
+        ]
+
+    def _rival_bar(self, statistic: Callable[["Statistics"], Array]) -> Any:
+        if not self._rivals:
+            return 0.0
+        own, *others = map(statistic, self._rivals)
+        return np.nan_to_num(np.abs(np.subtract(others, own)).max(axis=0))
+
     def _failed_share(self, nodes: slice) -> Array:
         """At its upper limit, for each node. Among the shapes that contain a place, all the failed ones may."""
         assert self.failures is not None
@@ -156,12 +178,12 @@ class Statistics:
     def mean(self) -> Array:
         if self.domain is not None:
             return self._pointwise_moments[0].mean(axis=0)
-        mean = self.basis.fields(self._moments[0].mean(axis=0))
-        return mean if self.part.bounds is None else self.part.bounds.clip(mean)
+        return self.part.clipped(self.basis.fields(self._moments[0].mean(axis=0)))
 
     def mean_bar(self) -> Array:
         replicates = self._moments[0] @ self.basis.vectors if self.domain is None else self._pointwise_moments[0]
         bar = sampling_bar(replicates) + 3 * self.node_error / np.sqrt(self._runs_there)
+        bar = np.hypot(bar, self._rival_bar(Statistics.mean))
         if self.failures is not None:
             bar += self._failure_bars[0]
         return bar + self._law_error * np.sqrt(self.variance()) if self._law_error else bar
@@ -179,7 +201,8 @@ class Statistics:
         estimation = self._law_error * np.sqrt(2) * variance
         if self.failures is not None:
             estimation += self._failure_bars[1]
-        return sampling_bar(replicates) + variance_bar(variance, self.node_error, self._runs_there) + estimation
+        bar = sampling_bar(replicates) + variance_bar(variance, self.node_error, self._runs_there)
+        return np.hypot(bar, self._rival_bar(Statistics.variance)) + estimation
 
     def quantile(self, levels: Array) -> Array:
         return self._over_nodes(levels.size, lambda values, _: _quantiles(values.reshape(len(values), -1), levels).T)
@@ -196,7 +219,8 @@ class Statistics:
 
         # A quantile moves by the mean error of the runs near it, and few runs lie in a tail.
         near = self._runs_there * np.minimum(levels, 1 - levels).reshape(-1, 1)
-        return self._over_nodes(levels.size, spread) + self.node_error * (0.5 + 3 / np.sqrt(1 + near))
+        bar = self._over_nodes(levels.size, spread) + self.node_error * (0.5 + 3 / np.sqrt(1 + near))
+        return np.hypot(bar, self._rival_bar(lambda own: own.quantile(levels)))
 
     def exceedance(self, threshold: Array) -> Array:
         return self._over_nodes(
@@ -205,6 +229,7 @@ class Statistics:
 
     def exceedance_bar(self, threshold: Array) -> Array:
         missed = self.node_error
+        apart = self._rival_bar(lambda own: own.exceedance(threshold)) + np.zeros(len(missed))
 
         def spread(values: Array, nodes: slice) -> Array:
             low, here, high = (
@@ -212,7 +237,7 @@ class Statistics:
             )
             moved = np.maximum((low - here).mean(axis=0), (here - high).mean(axis=0))
             estimation = self._law_error * np.sqrt(here.mean(axis=0) * (1 - here.mean(axis=0)))
-            bar = sampling_bar(here) + moved + estimation + (missed[nodes] > 0) / values[0].size
+            bar = sampling_bar(here) + np.hypot(moved, apart[nodes]) + estimation + (missed[nodes] > 0) / values[0].size
             if self.failures is None:
                 return bar
             # Over all the inputs the probability is (1 − share)·P + share·Q, for an unknown Q in [0, 1].
@@ -223,16 +248,14 @@ class Statistics:
 
     def _over_nodes(self, rows: int, statistic: Callable[[Array, slice], Array]) -> Array:
         """`statistic` of the draws (nodes, REPLICATES, n) in each block of nodes. Absent values are NaN."""
-        outputs, in_all = len(self.basis.offset), self.sampler.model.outputs.size
-        count = max(FEWEST_DRAWS, 2 ** int(np.log2(max(MOST_VALUES / REPLICATES / in_all, 1))))
+        outputs, count = len(self.basis.offset), self._count
         draws = self.draws[:, :count]
         draws = draws.reshape(REPLICATES * draws.shape[1], self.part.rank)
         result = np.empty((rows, outputs))
         for nodes in blocks(outputs, len(draws), 1_000_000):
             values = self.basis.vectors[:, nodes].T @ draws.T
             values += self.basis.offset[nodes, None]
-            if self.part.bounds is not None:
-                values = self.part.bounds.clip(values.T, nodes).T
+            values = self.part.clipped(values.T, nodes).T
             values, rare = values.reshape(len(values), REPLICATES, -1), np.zeros(len(values), bool)
             if self.domain is not None:
                 absent = np.moveaxis(_absent(self.domain, self._depths[:, :count], nodes), 2, 0)

@@ -18,7 +18,7 @@ from bochner.maps.base import EVALUATED, Map, in_blocks
 from bochner.maps.elementary import Affine, chain
 from bochner.methods.base import TUNED_MODES
 from bochner.methods.interface import Member
-from bochner.model.disagreement import Disagreement
+from bochner.model.disagreement import MOST_GAIN, Disagreement
 from bochner.model.held_out import HeldOut, common_rows
 
 MOST_MEMBERS = 10
@@ -26,8 +26,6 @@ MOST_MEMBERS = 10
 REACH = 8.0
 # Multiplications that the members' predictions may take, about half a second; and the probes that are worth having.
 BUDGET, FEWEST_PROBES, PROBES_PER_RUN = 2e10, 512, 50
-# Where the squared error is more than this many times the squared distance, the rest is noise, which is even.
-MOST_GAIN = 3.0
 # Where no run is, a model keeps only this power of its lead over a worse member.
 KEPT_LEAD = 0.4
 # A member is the blend itself if their squared distance is below this share of the squared error.

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from bochner.arrays import Array, squares
+from bochner.model.classifier import is_safe
 from bochner.spaces import designs
 from bochner.spaces.inputs.continuous import Uniform
 from bochner.spaces.inputs.curve import Curve
@@ -51,5 +52,5 @@ class Probes:
         points = inputs.from_unit(special.ndtr(np.clip(scores, -FURTHEST, FURTHEST)))
         if inputs.inferred_from:  # the true range reaches past the runs' by one spacing, on average
             points[:, [isinstance(law, Uniform) for law in inputs.laws]] *= 1 + 2 / inputs.inferred_from
-        sound = ~designs.nearest_failed(self.runs, self.failed if len(self.failed) else None, points)
+        sound = is_safe(self.runs, self.failed, points)
         return points[sound], special.expit(-log_ratio)[sound]

@@ -15,7 +15,7 @@ class Bounds:
     low: Array  # (K,), or (1,) for all the values. Infinite where there is none
     high: Array
 
-    def clip(self, values: Tensor, nodes: slice = slice(None)) -> Tensor:
+    def clip(self, values: Tensor, nodes: slice | Array = slice(None)) -> Tensor:
         """Of `values` (…, nodes). NaN stays."""
         low, high = (own if len(own) == 1 else own[nodes] for own in (self.low, self.high))
         return np.minimum(np.maximum(values, low), high)

@@ -8,7 +8,12 @@ from scipy import special
 
 from bochner.arrays import Array
 from bochner.model.probit import Probit, fit_probit
+from bochner.spaces import designs
 
+# The Bayes factor of "failure depends on the inputs" against chance that is conventionally strong evidence.
+DEPENDENT = 20.0
+# A point is safe if it succeeds with this share of the probability that the successful runs typically had.
+SAFE = 0.5
 # The prior deviation of the probit's argument, and the share of the failures that are chance: a gradual rise, a region
 # with a sharp edge, and such a region beside chance crashes.
 SHAPES = ((1.5, 0.0), (15.0, 0.0), (8.0, 0.4))
@@ -50,6 +55,34 @@ class Classifier:
     def __call__(self, points: Array) -> Array:
         """(n,) the probability of success."""
         return self.probit.probability(self.terms(points))
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """What the runs show of where the simulator fails."""
+
+    classifier: Classifier | None  # None unless failure clearly depends on the inputs
+    left_out: Array  # (n,) each run's probability of success, judged from the other runs
+    log_factor: float  # of Bayes, for dependence against chance
+
+    @staticmethod
+    def of(points: Array, succeeded: Array) -> "Dependence":
+        constant, (best, log_evidence) = constant_classifier(points, succeeded), best_classifier(points, succeeded)
+        log_factor = log_evidence - constant.probit.log_evidence
+        brier_scores = [np.mean((succeeded - own.probit.left_out) ** 2) for own in (best, constant)]
+        if log_factor < np.log(DEPENDENT) or brier_scores[0] >= brier_scores[1]:
+            return Dependence(None, constant.probit.left_out, log_factor)
+        return Dependence(best, best.probit.left_out, log_factor)
+
+
+def is_safe(sound: Array, failed: Array, points: Array) -> Array:
+    """Whether each point lies clear of the region where runs fail. Models may do anything inside it."""
+    if not len(failed):
+        return np.ones(len(points), bool)
+    safe, runs = ~designs.nearest_failed(sound, failed, points), np.vstack([sound, failed])
+    if (classifier := Dependence.of(runs, np.arange(len(runs)) < len(sound)).classifier) is not None:
+        safe &= classifier(points) >= SAFE * np.median(classifier(sound))
+    return safe
 
 
 def constant_classifier(points: Array, succeeded: Array) -> Classifier:

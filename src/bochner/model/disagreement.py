@@ -6,6 +6,9 @@ from bochner.arrays import Array, squares
 from bochner.maps.base import EVALUATED, Map, in_blocks
 from bochner.records import record
 
+# Where the squared error is more than this many times the squared distance, the rest is noise, which is even.
+MOST_GAIN = 3.0
+
 
 @record("disagreement")
 class Disagreement:

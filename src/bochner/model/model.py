@@ -30,7 +30,7 @@ from bochner.spaces.outputs.quantity import Quantity
 from bochner.spaces.outputs.reduction import Basis
 
 # An unbounded input is far out in a tail of this probability, and this share of the runs' range beyond them.
-FAR_TAIL, FAR_MARGIN = 3e-7, 0.1
+FAR_TAIL, FAR_MARGIN = 1e-5, 0.1
 
 
 @record("runs")
@@ -67,7 +67,12 @@ class FittedQuantity:
         held_out, basis = self.validation.held_out, self.basis
         inside, outside = np.hsplit(held_out.residuals[chosen], [self.rank])
         truth = basis.offset[nodes] + self.targets[held_out.rows[chosen]] @ basis.vectors[:, nodes]
-        return truth + inside @ basis.vectors[:, nodes], truth - outside @ self.validation.dropped[:, nodes]
+        predicted, true = truth + inside @ basis.vectors[:, nodes], truth - outside @ self.validation.dropped[:, nodes]
+        return self.clipped(predicted, nodes), self.clipped(true, nodes)
+
+    def clipped(self, values: Array, nodes: slice | Array = slice(None)) -> Array:
+        """`values` (…, nodes) within the bounds."""
+        return values if self.bounds is None else self.bounds.clip(values, nodes)
 
 
 @record("model")
@@ -268,6 +273,8 @@ class Model:
     def report(self) -> Report:
         each = [self._report(part, quantity) for part, quantity in zip(self.parts, self.outputs, strict=True)]
         notes = [*self.notes, *([repr(self.budget)] if self.budget else [])]
+        if bounded := [q.name or "the output" for q, p in zip(self.outputs, self.parts, strict=True) if p.bounds]:
+            notes.append(f"Many values of {listing(bounded)} sit on a least or greatest value. Predictions keep it.")
         worst = self.parts[self.worst].validation
         if worst.worst_share > 0.5 and worst.error_about_mean > 1e-9 and not self.suspects:
             notes.append(f"One run holds {worst.worst_share:.0%} of the squared error, so the estimate is loose.")

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from bochner.errors import counted, listing
+from bochner.errors import counted, listing, percent
 from bochner.names import split_unit, with_unit
 from bochner.records import record
 
@@ -20,6 +20,8 @@ GRADES = (
     (math.inf, "No better than the mean"),
 )
 MOST_LISTED = 20
+# The verdict gives the upper end of an interval that reaches this many times the error.
+WIDE = 2.0
 
 
 @record("member")
@@ -114,7 +116,10 @@ class Report:
                 return f"No better than the mean for {useless}. That needs more runs, or an input is missing."
         if share >= NO_BETTER:
             return "No better than the mean. Do not rely on this model: it needs more runs, or an input is missing."
-        return f"{self.grade}: on new points it misses {100 * share:.2g}% of {subject}."
+        worst = self.worst_first[0] if self.quantities else self
+        reach = worst.error_interval[1] / worst.error
+        doubt = f", and may miss {percent(share * reach)}" if reach > WIDE else ""
+        return f"{self.grade}: on new points it misses {percent(share)} of {subject}{doubt}."
 
     @property
     def worst_first(self) -> list["Report"]:
@@ -152,7 +157,7 @@ class Report:
         shown = self.quantities if len(self.quantities) <= MOST_LISTED else self.worst_first[:MOST_LISTED]
         width, lines = max(len(part.label) for part in shown), []
         for part in shown:
-            figures = f"{part.error:.1e} of its size, {100 * part.error_about_mean:.2g}% of its variation"
+            figures = f"{part.error:.1e} of its size, {percent(part.error_about_mean)} of its variation"
             lines.append(f"        {part.label:{width}}  {'constant' if part.grade == 'Constant' else figures}")
         if len(shown) < len(self.quantities):
             lines.append(f"        and {len(self.quantities) - len(shown)} that are more accurate")

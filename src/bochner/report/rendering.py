@@ -7,13 +7,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from bochner.errors import percent
 from bochner.files import PathLike, replacing
 from bochner.report.style import styled
 
 
 def write_page(template: str, path: PathLike, **contents: Any) -> None:
     pages = Environment(loader=PackageLoader("bochner.report"), autoescape=True, undefined=StrictUndefined)
-    pages.filters["percent"] = lambda share: f"{100 * share:.{3 if share >= 0.995 else 2}g}%"
+    pages.filters["percent"] = percent
     page = pages.get_template(template).render(**contents)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8")

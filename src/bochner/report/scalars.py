@@ -29,6 +29,7 @@ def histograms(analysis: Analysis, numbers: Sequence[Number]) -> Figure:
         statistics = analysis.statistics[position]
         draws = np.concatenate(list(statistics.draws[:, :MOST_HISTOGRAM_DRAWS]))
         values = statistics.basis.offset[node] + draws @ statistics.basis.vectors[:, node]
+        values = statistics.part.clipped(values, slice(node, node + 1))
         axes.hist(values, 50 if np.ptp(values) > 1e-12 * abs(values[0]) else 1, color=BLUE, alpha=0.7)
         axes.axvline(values.mean(), color=ORANGE, label="mean")
         axes.set(title=shortened(label), yticks=[])

@@ -10,6 +10,7 @@ from bochner.fitting.transforms.categories import contrasts
 from bochner.maps.base import Map
 from bochner.methods.base import Runs
 from bochner.methods.field.pairs import Pairs, input_scaling
+from bochner.model.classifier import is_safe
 from bochner.spaces import designs
 from bochner.spaces.inputs.joint import Inputs
 
@@ -44,7 +45,7 @@ class Setting:
             rng, known = np.random.default_rng(self.runs.seed), self.runs.points
             first, second, third = known[rng.integers(len(known), size=(3, NEW_POINTS))]
             points = np.clip(first + 0.25 * (second - third), known.min(axis=0), known.max(axis=0))
-        sound = ~designs.nearest_failed(self.runs.points, self.failed if len(self.failed) else None, points)
+        sound = is_safe(self.runs.points, self.failed, points)
         return points[np.argsort(~sound, kind="stable")[np.arange(NEW_POINTS) % max(sound.sum(), 1)]]
 
     def pairs(self, runs: Array, places: Array, components: Array, values: Array, weights: Array) -> Pairs:
