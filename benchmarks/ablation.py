@@ -41,7 +41,6 @@ MEMBERS = {
 }
 # What is replaced in the package, for steps after the search.
 AFTER_SEARCH = {
-    "down-weighted outliers": {"fitting.blend._downweight_outliers": lambda products: None},
     "dissent": {"fitting.blend.DISSENT_ROWS": 0},
     "truncation": {"fitting.selection.FEW_MODES": 10**6, "fitting.selection.TRUNCATION": 1.0},
     "taming": {"fitting.taming.WIDTHS": ()},

@@ -83,3 +83,12 @@ def test_the_bars_allow_for_a_resonance_that_the_runs_missed():
     params = np.exp([0.4, 0.15, 0.15] * np.random.default_rng(1).normal(size=(80, 3)))
     s, variance = bochner.fit(params, gain(params), inputs), gain(inputs.sample(2**16, 99)).var(axis=0)
     assert np.mean(np.abs(s.variance() - variance) < s.error_bars.variance()) > 0.8
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_probes_pass_an_inferred_range_but_keep_its_sign(sign):
+    params = sign * np.linspace(0.01, 1, 20)[:, None]
+    model = bochner.fit(params, np.sqrt(sign * params[:, 0]), method="polynomial", effort="quick").model
+    points = Probes(model.inputs, model.sample.points, np.zeros((0, 1)), 0).first(4_000)[0]
+    zero, last = sign * model.inputs.to_reference(np.array([[0.0], [sign]]))[:, 0]
+    assert zero <= np.min(sign * points) < zero + 0.005 and np.max(sign * points) > last + 0.05

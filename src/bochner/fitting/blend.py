@@ -12,8 +12,6 @@ from bochner.model.held_out import HeldOut, common_rows
 RESAMPLES = 60
 # A member stays only if the blend would be this much worse without it: more if it slows prediction much.
 WORTH, WORTH_IF_SLOW = 1.005, 1.04
-# At most this many rows are down-weighted, if they hold this share of the squared error.
-HARDEST, DOMINANT = 3, 0.15
 # A weight below this mostly fits one row.
 SLIGHT = 0.02
 # The dissent counts as this many rows.
@@ -53,7 +51,6 @@ def _stack(members: Sequence[HeldOut], costs: Array, runs: Runs, dissent: Array 
         return np.ones(1), members[0]
     residuals = np.stack([member.at(rows) for member in members], axis=1)
     products = residuals @ residuals.swapaxes(1, 2)
-    _downweight_outliers(products)
     if dissent is not None:
         products += DISSENT_ROWS / len(rows) * dissent
     kept = _worth_keeping(products, costs)
@@ -70,21 +67,6 @@ def _stack(members: Sequence[HeldOut], costs: Array, runs: Runs, dissent: Array 
     weights /= weights.sum()
     out_of_bag, plain = np.einsum("ik,ikr->ir", unseen, residuals), np.einsum("k,ikr->ir", weights, residuals)
     return weights, HeldOut(rows, max(plain, out_of_bag, key=rms))
-
-
-def _downweight_outliers(products: Array) -> None:
-    """Down-weight, in place, the rows with the largest residuals, so that one outlier cannot set the weights.
-
-    Some blend can always cancel the members' errors on one row, which says nothing about other points. So there
-    the errors count as parallel. Such a row's weight is also brought halfway, in logarithm, to that of the next.
-    """
-    norms = np.sqrt(np.einsum("ikk->ik", products))
-    totals = norms.sum(axis=0)
-    hardness = np.exp(np.log(norms[:, totals <= 3 * totals.min()] + 1e-150).mean(axis=1))
-    *_, ordinary = order = np.argsort(-hardness)[: HARDEST + 1]
-    for row in order[:-1]:
-        if hardness[row] ** 2 > DOMINANT * (hardness @ hardness) or hardness[row] > 2 * hardness[ordinary]:
-            products[row] = np.outer(norms[row], norms[row]) * hardness[ordinary] / hardness[row]
 
 
 def _worth_keeping(products: Array, costs: Array) -> list[int]:

@@ -50,7 +50,15 @@ class Probes:
         scores[::2] *= stretch
         log_ratio = squares(scores) / 2 * (1 - stretch**-2) - dimension * np.log(stretch)
         points = inputs.from_unit(special.ndtr(np.clip(scores, -FURTHEST, FURTHEST)))
-        if inputs.inferred_from:  # the true range reaches past the runs' by one spacing, on average
-            points[:, [isinstance(law, Uniform) for law in inputs.laws]] *= 1 + 2 / inputs.inferred_from
+        for j, law in enumerate(inputs.laws):
+            if inputs.inferred_from and isinstance(law, Uniform):
+                low, high = _likely_range(law, inputs.inferred_from)
+                points[:, j] = (low + high) / 2 + (high - low) / 2 * points[:, j]
         sound = is_safe(self.runs, self.failed, points)
         return points[sound], special.expit(-log_ratio)[sound]
+
+
+def _likely_range(law: Uniform, runs: int) -> tuple[float, float]:
+    """In the reference coordinate. It passes the runs by their mean spacing, but an input of one sign keeps it."""
+    reach, zero = 1 + 2 / runs, -law.centre / law.scale if law.link == "linear" else 0.0
+    return zero if -reach < zero <= -1 else -reach, zero if 1 <= zero < reach else reach

@@ -30,7 +30,8 @@ from bochner.spaces.outputs.quantity import Quantity
 from bochner.spaces.outputs.reduction import Basis
 
 # An unbounded input is far out in a tail of this probability, and this share of the runs' range beyond them.
-FAR_TAIL, FAR_MARGIN = 1e-5, 0.1
+# A nearer tail would warn of ordinary Monte Carlo samples.
+FAR_TAIL, FAR_MARGIN = 3e-7, 0.1
 
 
 @record("runs")

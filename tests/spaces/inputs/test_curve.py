@@ -27,7 +27,7 @@ def s():
 def test_new_curves_are_predicted_and_unlike_ones_warned_of(s, rng):
     load, gain = draw(500, rng)
     error = relative(s.predict({"load": load, "gain": gain}), response(load, gain))
-    assert len(s.inputs) == 2 and error < 2e-3 and error < 3 * s.error
+    assert len(s.inputs) == 2 and error < 2e-3 and error < 3 * s.error + 1e-13  # round-off has no estimate
     np.testing.assert_allclose(
         s.predict(np.column_stack([gain, load])[:3]), s.predict({"load": load[:3], "gain": gain[:3]})
     )
