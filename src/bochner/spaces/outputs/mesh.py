@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from bochner.arrays import Array, blocks, real_array
-from bochner.errors import InputError, counted
+from bochner.errors import InputError, counted, listing
 from bochner.names import find_names, named_columns, split_unit, with_unit
 from bochner.records import record
 from bochner.spaces.outputs.cells import Cells, split_cells
@@ -63,8 +63,12 @@ class Mesh:
     def __post_init__(self) -> None:
         points = real_array(_coordinate_columns(self.points), "points").astype(float, copy=False)
         points = points[:, None] if points.ndim == 1 else points
-        if points.ndim != 2 or not len(points) or not 1 <= points.shape[1] <= 3 or not np.isfinite(points).all():
-            raise InputError(f"A mesh's points must be a finite (n, 1), (n, 2) or (n, 3) array, not {points.shape}.")
+        if points.ndim != 2 or not len(points) or not 1 <= points.shape[1] <= 3:
+            raise InputError(f"A mesh's points must be an (n, 1), (n, 2) or (n, 3) array, not {points.shape}.")
+        if len(rows := np.flatnonzero(~np.isfinite(points).all(axis=1))):
+            raise InputError(
+                f"A mesh's points have missing or infinite values, in rows {listing(rows)} (counted from 0)."
+            )
         if self.association not in (None, "point", "cell"):
             raise InputError(f"association must be 'point' or 'cell', not {self.association!r}.")
         object.__setattr__(self, "points", points)
