@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import shutil
+import ssl
 import subprocess
 import tempfile
 import time
@@ -26,6 +27,7 @@ import distributed
 from dask_jobqueue.slurm import SLURMCluster, SLURMJob
 
 from bochner.campaign.attempts import Outage
+from bochner.campaign.tls import IsolatedSocket
 from bochner.errors import InputError, checked_count, counted, extra, warn
 
 # A job is not replaced once it and its predecessors, this many in all, have ended with no run ending meanwhile.
@@ -47,6 +49,9 @@ ENDED = {
     *("TIMEOUT", GONE),
 }
 KEYS_PREFIX = ".keys-"
+
+# Set on import, since workers make their own TLS contexts, and import this module for their class.
+ssl.SSLContext.sslsocket_class = IsolatedSocket
 
 
 class _WithoutHTTP:
