@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _display: ContextVar[Any] = ContextVar("display", default=None)
 _stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
@@ -60,7 +58,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
+def side_by_side[T](tasks: Sequence[Callable[[], T]]) -> list[T]:
     """The tasks' results in order, computed on as many threads as there are cores."""
     if min(cores(), len(tasks)) < 2:
         return [task() for task in tasks]

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, dataclass_transform
-
-T = TypeVar("T")
+from typing import Any, dataclass_transform
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
-def record(tag: str) -> Callable[[type[T]], type[T]]:
+def record[T](tag: str) -> Callable[[type[T]], type[T]]:
     """Make a frozen dataclass that is saved under `tag`. The tag and the field names are part of the file format."""
 
     def decorate(cls: type[T]) -> type[T]:

@@ -10,6 +10,7 @@ import pytest
 from helpers import FORMATS, lines, wait_for
 
 import bochner
+from bochner.campaign.identity import PYTHON
 from bochner.campaign.simulators.reach import reached
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -166,20 +167,30 @@ def test_a_copy_of_the_whole_folder_leaves_the_store_out(command):
     assert command("run", "study.toml")[0] == 0 and not list(Path("runs").glob("*/runs"))
 
 
-@pytest.mark.parametrize("kind", ["function", "command"])
+@pytest.mark.parametrize("kind", ["function store 3.11", "function store 3.14", "command store"])
 def test_a_store_of_format_1_resumes_with_its_own_simulator_and_no_other(kind, threads):
-    store = shutil.copytree(FORMATS / "1" / f"{kind} store", "runs")
-    if kind == "function":
+    store = shutil.copytree(FORMATS / "1" / kind, "runs")
+    if kind.startswith("function"):
         same, other = (defined(f"K = {k}\ndef f(y): return K * y") for k in (2, 3))
     else:
         same, other = (
             bochner.Command(f"echo u,v; awk 'BEGIN {{printf \"%.17g,%.17g\", {k} * {{a}}, {k} * {{b}}}}'")
             for k in (2, 3)
         )
-    if kind == "function" and sys.version_info[:2] != (3, 11):
-        pytest.skip("that store knows its function by the bytecode of Python 3.11")
+    if kind.startswith("function") and not kind.endswith(PYTHON):
+        with pytest.raises(bochner.InputError, match="new version of Python"):
+            bochner.run(same, BOX, 5, store, threads)
+        assert len(bochner.run(same, BOX, 5, store, threads, reuse=True)) == 5
     with pytest.raises(bochner.InputError, match="has changed"):
         bochner.run(other, BOX, 5, store, threads)
     runs = bochner.run(same, BOX, 7, store, threads)
     assert len(runs) == 7 and not runs.failed
     np.testing.assert_allclose(runs.values, 2 * runs.params, rtol=1e-12)
+
+
+@pytest.mark.parametrize("other", ["y[0:2] * 2", "y[0:1] * 3"])
+def test_a_constant_slice_or_a_small_integer_is_part_of_the_code(other, threads):
+    bochner.run(defined("def f(y): return y[0:1] * 2"), BOX, 2, "runs", threads)
+    with pytest.raises(bochner.InputError, match=r"has changed .*\. Use a new store") as refusal:
+        bochner.run(defined(f"def f(y): return {other}"), BOX, 3, "runs", threads)
+    assert "Python" not in str(refusal.value)

@@ -134,7 +134,7 @@ def _numbers(request: dict[str, Any], key: str, shape: tuple[int, ...]) -> Array
         array = np.array(request[key], dtype=float)
         if array.shape == shape and np.isfinite(array).all():
             return array
-    except (KeyError, TypeError, ValueError, OverflowError):
+    except KeyError, TypeError, ValueError, OverflowError:
         pass
     raise Refusal("InvalidInput", f"{key} must hold finite numbers, in the shape {list(shape)}.")
 

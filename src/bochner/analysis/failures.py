@@ -34,7 +34,7 @@ class Failures:
     limit: float  # the upper confidence limit of the share of the inputs' distribution that fails
 
     @staticmethod
-    def of(model: Model) -> "Failures | None":
+    def of(model: Model) -> Failures | None:
         """None if no run failed."""
         sound, failed = model.sample.points, model.sample.failed
         if failed is None or not len(failed):

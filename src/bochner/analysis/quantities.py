@@ -37,7 +37,7 @@ class Analysis:
     decompositions: dict[bytes, list[Variances]] = field(default_factory=dict)
 
     @staticmethod
-    def of(sampler: Sampler, failures: Failures | None = None) -> "Analysis":
+    def of(sampler: Sampler, failures: Failures | None = None) -> Analysis:
         model = sampler.model
         if failures is not None and failures.by_chance:
             failures = None
@@ -45,7 +45,7 @@ class Analysis:
         statistics = [Statistics(drawn, k, failures) for k in range(len(model.outputs))]
         return Analysis(sampler, model.outputs, statistics, given_success=failures is not None)
 
-    def quantity(self, k: int) -> "Analysis":
+    def quantity(self, k: int) -> Analysis:
         return replace(self, outputs=Outputs.single(self.outputs.quantities[k]), statistics=[self.statistics[k]])
 
     def each(self, statistic: Callable[[Statistics], Array]) -> Values:
@@ -75,12 +75,12 @@ class Analysis:
             [statistic(s, flat[own]) for s, own in zip(self.statistics, outputs.columns, strict=True)]
         )
 
-    def sobol(self, groups: Any) -> "Sobol | dict[str, Sobol]":
+    def sobol(self, groups: Any) -> Sobol | dict[str, Sobol]:
         inputs = self.sampler.model.inputs
         sets = np.eye(len(inputs), dtype=bool) if groups is None else inputs.membership(groups)
         return self._indices(partial(Sobol.of, inputs.names if groups is None else tuple(map(str, groups))), sets)
 
-    def pairs(self, among: Any) -> "Pairs | dict[str, Pairs]":
+    def pairs(self, among: Any) -> Pairs | dict[str, Pairs]:
         inputs = self.sampler.model.inputs
         if among is None:
             found = self.sobol(None)

@@ -237,7 +237,7 @@ class Sobol:
     total_field, total_field_error = _Forwarded("_total", "field"), _Forwarded("_total", "field_error")
 
     @staticmethod
-    def of(names: Sequence[str], parts: Decomposition, note: str) -> "Sobol":
+    def of(names: Sequence[str], parts: Decomposition, note: str) -> Sobol:
         first, total = np.split(np.eye(1 + 2 * len(names))[1:], 2)
         return Sobol(tuple(names), Index(parts, first), Index(parts, total), note)
 
@@ -268,7 +268,7 @@ class Pairs:
         return np.vstack([singles, *(a | b for a, b in combinations(singles, 2))])
 
     @staticmethod
-    def of(names: Sequence[str], parts: Decomposition, note: str) -> "Pairs":
+    def of(names: Sequence[str], parts: Decomposition, note: str) -> Pairs:
         closed, pairs = np.eye(parts.aggregates.shape[1])[1:], list(combinations(range(len(names)), 2))
         weights = np.array([closed[len(names) + k] - closed[i] - closed[j] for k, (i, j) in enumerate(pairs)])
         return Pairs(tuple(combinations(names, 2)), Index(parts, weights), note)

@@ -157,12 +157,12 @@ class Statistics:
         return min(self.draws.shape[1], max(FEWEST_DRAWS, affordable))
 
     @cached_property
-    def _rivals(self) -> list["Statistics"]:
+    def _rivals(self) -> list[Statistics]:
         return [
             Statistics(own, self.index) for own in rival_samplers(self.sampler, self.index, self._count // THINNING)
         ]
 
-    def _rival_bar(self, statistic: Callable[["Statistics"], Array]) -> Any:
+    def _rival_bar(self, statistic: Callable[[Statistics], Array]) -> Any:
         if not self._rivals:
             return 0.0
         own, *others = map(statistic, self._rivals)

@@ -1,12 +1,17 @@
 """Whether a store's runs came from this simulator."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bochner.campaign.attempts import RunFailed, Simulator
 from bochner.campaign.simulators.command import Program
+from bochner.campaign.simulators.functions import Function
 from bochner.data.store import FINISHED_ARRAY, Store, digest
 from bochner.errors import InputError, listing
+
+# Functions are known by their bytecode, which differs between these versions.
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 @dataclass(frozen=True)
@@ -27,9 +32,11 @@ class Watch:
         if outdated and had_results and isinstance(self.simulator, Program):
             changed = self._read_again(self.simulator, changed, reuse)
         if changed and had_results and not reuse:
+            may_be_python = store.facts.get("python") != PYTHON and isinstance(self.simulator, Function)
             raise InputError(
-                f"The simulator has changed since the runs in {store.path} were made ({listing(changed)}). Use a new "
-                "store, or pass reuse=True (--reuse on the command line) if those runs still hold."
+                f"The simulator has changed since the runs in {store.path} were made ({listing(changed)}). "
+                + ("A function also counts as changed under a new version of Python. " if may_be_python else "")
+                + "Use a new store, or pass reuse=True (--reuse on the command line) if those runs still hold."
             )
         if known is not None and "version" in known and not changed:
             # What has appeared since, such as a log, is the simulator's own doing.
@@ -38,7 +45,8 @@ class Watch:
             }
         for run in store.pending(failed=True) if changed else ():
             (store.folder(run) / FINISHED_ARRAY).unlink(missing_ok=True)  # it does not say which simulator made it
-        store.set(simulator=identity, revision=digest(identity) if known is None or changed else store.revision)
+        revision = digest(identity) if known is None or changed else store.revision
+        store.set(simulator=identity, revision=revision, python=PYTHON)
         store.collect()
         return bool(changed) and not had_results
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from bochner import progress
 from bochner.arrays import Array
@@ -27,8 +27,8 @@ from bochner.spaces.inputs.joint import Inputs, InputsLike, PointsLike
 DEFAULT_RUNS = 200
 # A callable on one point (d,); a `Command` or its string; a `UMBridge`, its address, or a model of the umbridge
 # package.
-SimulatorLike: TypeAlias = Callable[[Array], Any] | Command | UMBridge | str
-DesignName: TypeAlias = Literal["sobol", "lhs", "random"]
+type SimulatorLike = Callable[[Array], Any] | Command | UMBridge | str
+type DesignName = Literal["sobol", "lhs", "random"]
 
 
 def run(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from operator import itemgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from bochner.spaces.outputs.outputs import Outputs
 from bochner.spaces.outputs.quantity import Quantity
 
 # A step takes one axis of a quantity's values, moved to the front and flattened to (count, rest), to the common one.
-Step: TypeAlias = Callable[[Array], Array]
+type Step = Callable[[Array], Array]
 # A common grid takes up small features of single runs while the quantity holds fewer numbers than this in all.
 AFFORDABLE = 2e7
 # Two runs, or up to this share, may have another mesh than all the rest, without the study being one of shapes.
@@ -244,7 +244,7 @@ class Alignment:
         kept = np.flatnonzero(~short)
         distinct = Counter[bytes]()
         for k in kept:
-            distinct[grids[k].tobytes()] += counts[k]
+            distinct[grids[k].tobytes()] += int(counts[k])
         target = common_grid([np.frombuffer(grid) for grid in distinct], np.array(list(distinct.values())))
         # Quantities on the same grids get the same refinement, so that they stay side by side.
         if (shared := tuple(distinct)) not in self._refined:

@@ -41,7 +41,7 @@ class Layout:
     def digest(self) -> bytes:
         return hashlib.sha256(container.to_bytes(self)).digest()
 
-    def sharing_cells(self, other: "Layout") -> "Layout":
+    def sharing_cells(self, other: Layout) -> Layout:
         """With the other's arrays of cells wherever the nodes have only moved, which saves most of the memory."""
         known = other.outputs.mesh
         if other is self or known is None or known.extent < 2:
@@ -62,7 +62,7 @@ class Result:
     values: Array  # flat
 
     @staticmethod
-    def of(outputs: Outputs, values: Any, guessed_axis: bool = False) -> "Result":
+    def of(outputs: Outputs, values: Any, guessed_axis: bool = False) -> Result:
         """From values in the user's form."""
         batch = (
             {name: np.asarray(v)[None] for name, v in values.items()} if outputs.as_dict else np.asarray(values)[None]

@@ -115,9 +115,7 @@ class RunTable:
     own_meshes: tuple[dict[str, OwnMesh], ...] = ()  # for each run, of the quantities whose meshes change
 
     @staticmethod
-    def of(
-        params: Any, values: Any, outputs: Outputs | None = None, ids: Array | None = None, **rest: Any
-    ) -> "RunTable":
+    def of(params: Any, values: Any, outputs: Outputs | None = None, ids: Array | None = None, **rest: Any) -> RunTable:
         """From a user's points and values. Without `outputs`, the quantities are those that the values' names show."""
         arrays, found = _arrays(values)
         count = _row_count(params)
@@ -132,7 +130,7 @@ class RunTable:
         return RunTable(params, arrays, outputs or found, ids, **defaults | rest)
 
     @staticmethod
-    def of_results(params: Any, found: Stacked, ids: Array | None = None, **rest: Any) -> "RunTable":
+    def of_results(params: Any, found: Stacked, ids: Array | None = None, **rest: Any) -> RunTable:
         values = found.outputs.split(found.rows)
         return RunTable.of(params, values, found.outputs, ids, notes=found.notes, own_meshes=found.own_meshes, **rest)
 
@@ -192,7 +190,7 @@ class RunTable:
             return FieldBlocks(list(self.arrays.values())[k], self.rows)
         return FieldBlocks(self.arrays, self.rows, self.outputs.columns[k])
 
-    def select(self, rows: Array) -> "RunTable":
+    def select(self, rows: Array) -> RunTable:
         """The runs at these positions. `params` must be an array."""
         return replace(
             self,

@@ -54,7 +54,7 @@ class Committee:
     predicted: Array  # (members, points, leading coordinates)
 
     @staticmethod
-    def of(members: list[Member], probes: Probes) -> "Committee":
+    def of(members: list[Member], probes: Probes) -> Committee:
         cost = sum(member.fitted.map.cost for member in members)
         points, weights = probes.first(int(max(FEWEST_PROBES, min(BUDGET / cost, PROBES_PER_RUN * len(probes.runs)))))
 

@@ -36,7 +36,7 @@ class GridCheck:
     spline_error: float  # infinite where no level can be left out
 
     @staticmethod
-    def of(inputs: Inputs, runs: Runs) -> "GridCheck":
+    def of(inputs: Inputs, runs: Runs) -> GridCheck:
         # An undeclared input is probed between its values too, since a user may predict there.
         filled = replace(
             inputs, marginals=[uniform(v.low, v.high) if isinstance(v, Levels) else v for v in inputs.marginals]

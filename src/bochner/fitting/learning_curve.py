@@ -83,7 +83,7 @@ def learning_curve(model: Model, k: int) -> LearningCurve:
             if members := Search(subset, [method], transforms=True).run(basis):
                 best = min(members, key=lambda member: member.error).fitted
                 residuals = np.vstack([best.held_out.residuals, best.map(runs.points[~used]) - runs.targets[~used]])
-                counts.append(used.sum())
+                counts.append(int(used.sum()))
                 # The mean of norms, since one row near a corner would dominate that of their squares.
                 errors.append(np.sqrt(squares(basis.in_norm(residuals))).mean() + 1e-16)
     if len(counts) < 2:

@@ -30,7 +30,7 @@ class Probes:
     seed: int
 
     @staticmethod
-    def of(inputs: Inputs, runs: Array, failed: Array, seed: int) -> "Probes | None":
+    def of(inputs: Inputs, runs: Array, failed: Array, seed: int) -> Probes | None:
         """None if the distribution was estimated from the runs and does not describe them. Only they stand for it."""
         estimated = inputs.inferred_from or any(isinstance(variable, Curve) for variable in inputs.marginals)
         if estimated and not designs.same_distribution(np.vstack([runs, failed]), inputs.sample_reference(4_000)):

@@ -28,7 +28,7 @@ class Reduced:
     size: float  # the fields' root mean square norm, in units of the targets
 
     @staticmethod
-    def of(reduction: Reduction, design: Runs) -> "Reduced":
+    def of(reduction: Reduction, design: Runs) -> Reduced:
         """`design` has all but the targets. The reduction's basis is rescaled in place, since it may be gigabytes."""
         scale = rms(reduction.coordinates) or 1.0
         np.multiply(reduction.basis.vectors, scale, out=reduction.basis.vectors)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -38,7 +38,7 @@ from bochner.surrogate.surrogate import Surrogate
 
 MOST_DRAWS = 10_000_000
 # A matrix on the flat outputs, names of outputs, or a dict of matrices by quantity.
-ReadingLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix | Sequence[str] | Mapping[str, Any]
+type ReadingLike = ArrayLike | sparse.sparray | sparse.spmatrix | Sequence[str] | Mapping[str, Any]
 
 
 @dataclass(frozen=True, repr=False)

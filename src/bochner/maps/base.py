@@ -4,7 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bochner.arrays import Array
 from bochner.maps.dual import jacobian
 
 # A NumPy array, a JAX array, a `Dual` or a value of an ONNX graph. Formulas use only what all four support.
-Tensor: TypeAlias = Any
+type Tensor = Any
 # Points in a block of evaluation: members hold about 2,000 numbers for each.
 EVALUATED = 2_000
 

@@ -96,17 +96,17 @@ class Dual(NDArrayOperatorsMixin):
         return self.value.shape
 
     @property
-    def mT(self) -> "Dual":
+    def mT(self) -> Dual:
         return Dual(self.value.mT, self.tangent.mT)
 
-    def __getitem__(self, key: Any) -> "Dual":
+    def __getitem__(self, key: Any) -> Dual:
         return Dual(self.value[key], self.tangent[(slice(None), *np.index_exp[key])])
 
-    def reshape(self, *shape: int) -> "Dual":
+    def reshape(self, *shape: int) -> Dual:
         value = self.value.reshape(shape)
         return Dual(value, self.tangent.reshape(len(self.tangent), *value.shape))
 
-    def sum(self, axis: int) -> "Dual":
+    def sum(self, axis: int) -> Dual:
         return Dual(self.value.sum(axis), self.tangent.sum(axis + 1))
 
 

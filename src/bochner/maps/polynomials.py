@@ -23,7 +23,7 @@ class Polynomials(Map):
     recurrence: Array  # (2, highest degree + 1, d), as `Scalar.recurrence` gives it
 
     @staticmethod
-    def of(terms: Iterable[Term], laws: Sequence[Scalar]) -> "Polynomials":
+    def of(terms: Iterable[Term], laws: Sequence[Scalar]) -> Polynomials:
         inputs, degrees = packed(terms)
         tables = {law: law.recurrence(degrees.max()) for law in set(laws)}
         return Polynomials(inputs, degrees, np.stack([tables[law] for law in laws], axis=-1))

@@ -16,7 +16,7 @@ class Region:
     high: Array
 
     @staticmethod
-    def of(rows: Array) -> "Region":
+    def of(rows: Array) -> Region:
         centre = np.median(rows, axis=0)
         _, sizes, axes = np.linalg.svd(np.linalg.qr(rows - centre, mode="r"))
         whiten = axes.T / np.maximum(sizes, 1e-14 * sizes[0])

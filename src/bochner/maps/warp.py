@@ -30,12 +30,12 @@ class Warp(Map):
     strength: Array
 
     @staticmethod
-    def linear(points: Array, is_open: Array) -> "Warp":
+    def linear(points: Array, is_open: Array) -> Warp:
         """The warp of strength 0 on the range of these points."""
         low, high = points.min(axis=0), points.max(axis=0)
         return Warp((low + high) / 2, (high - low) / 2, is_open, np.zeros(len(low)))
 
-    def bent(self, strength: Array) -> "Warp":
+    def bent(self, strength: Array) -> Warp:
         return replace(self, strength=np.clip(strength, -STRONGEST, STRONGEST))
 
     def apply(self, xp: Any, x: Tensor) -> Tensor:

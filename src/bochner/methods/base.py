@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from bochner.model.held_out import HeldOut
 from bochner.spaces import designs
 from bochner.spaces.inputs.discrete import Discrete, Levels
 from bochner.spaces.inputs.variables import Scalar
-
-T = TypeVar("T")
 
 FOLDS = 5
 # Past this many runs, leave-one-out formulas cost more than the runs that a plain test set takes.
@@ -94,13 +91,13 @@ class Runs:
     def __len__(self) -> int:
         return len(self.points)
 
-    def select(self, rows: Array) -> "Runs":
+    def select(self, rows: Array) -> Runs:
         return replace(self, points=self.points[rows], targets=self.targets[rows], position=self.position[rows])
 
     def fold(self, k: int) -> Array:
         return np.floor(self.position * FOLDS) == k
 
-    def for_tuning(self, most: int, without: Array | None = None) -> "Runs":
+    def for_tuning(self, most: int, without: Array | None = None) -> Runs:
         """At most `most` rows with no repeats, from the far end of the shuffle, and their leading coordinates."""
         rows = np.unique(self.position, return_index=True)[1][::-1]
         rows = (rows if without is None else rows[~without[rows]])[:most]
@@ -220,7 +217,7 @@ def on_test_set(fitted: Map, runs: Runs) -> HeldOut:
     return HeldOut(rows, fitted(runs.points[rows]) - runs.targets[rows])
 
 
-def nested_validation(
+def nested_validation[T](
     runs: Runs, most: int, tune: Callable[[Runs, list[T]], T], solve: Callable[[T], Fitted]
 ) -> Fitted:
     """Tune hyperparameters on at most `most` rows and solve, with held-out predictions that owe nothing to the tuning.

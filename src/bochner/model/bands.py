@@ -39,7 +39,7 @@ class Band:
     @staticmethod
     def calibrated(
         points: Array, rows: Array, predicted: Array, residuals: Array, basis: Basis, disagreement: Disagreement | None
-    ) -> "Band":
+    ) -> Band:
         """`points` are all the runs, and `rows` those that were held out."""
         box, points = np.array([points.min(axis=0), points.max(axis=0)]), points[rows]
         centre, deviation = points.mean(axis=0), points.std(axis=0) + 1e-300

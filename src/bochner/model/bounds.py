@@ -21,11 +21,11 @@ class Bounds:
         return np.minimum(np.maximum(values, low), high)
 
     @property
-    def widest(self) -> "Bounds":
+    def widest(self) -> Bounds:
         """Those that hold at any place."""
         return Bounds(self.low.min(keepdims=True), self.high.max(keepdims=True))
 
-    def of_readings(self, matrix: Any) -> "Bounds":
+    def of_readings(self, matrix: Any) -> Bounds:
         """Those of `matrix @ values`, for a (q, K) matrix."""
         rising, falling = (sparse.csr_array(sign * matrix).maximum(0) for sign in (1, -1))
         low, high = (np.broadcast_to(own, matrix.shape[1]) for own in (self.low, self.high))

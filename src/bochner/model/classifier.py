@@ -49,7 +49,7 @@ class Classifier:
     probit: Probit
 
     @staticmethod
-    def of(terms: Terms, points: Array, succeeded: Array, lapse: float = 0.0) -> "Classifier":
+    def of(terms: Terms, points: Array, succeeded: Array, lapse: float = 0.0) -> Classifier:
         return Classifier(terms, fit_probit(terms(points), succeeded, lapse))
 
     def __call__(self, points: Array) -> Array:
@@ -66,7 +66,7 @@ class Dependence:
     log_factor: float  # of Bayes, for dependence against chance
 
     @staticmethod
-    def of(points: Array, succeeded: Array) -> "Dependence":
+    def of(points: Array, succeeded: Array) -> Dependence:
         constant, (best, log_evidence) = constant_classifier(points, succeeded), best_classifier(points, succeeded)
         log_factor = log_evidence - constant.probit.log_evidence
         brier_scores = [np.mean((succeeded - own.probit.left_out) ** 2) for own in (best, constant)]

@@ -28,10 +28,10 @@ class Elsewhere:
     """A model with its quantities on other meshes. Those that the mesh does not concern stay as they are."""
 
     model: Model
-    moved: tuple["_OnMesh | None", ...]
+    moved: tuple[_OnMesh | None, ...]
 
     @staticmethod
-    def of(model: Model, mesh: Any) -> "Elsewhere":
+    def of(model: Model, mesh: Any) -> Elsewhere:
         """`mesh` is a `Mesh` or positions, a tuple with one or None for each axis, or a dict of those by quantity."""
         outputs = model.outputs
         if outputs.mesh is None:

@@ -79,7 +79,7 @@ class Domain:
     columns: Array  # (K,) the column of `basis` that has each value's depth
     presence: Array  # (K,) the probability that each exists
 
-    def over(self, columns: Array) -> "Domain":
+    def over(self, columns: Array) -> Domain:
         """For a quantity whose values lie at these of its positions."""
         return replace(self, columns=self.columns[columns], presence=self.presence[columns])
 

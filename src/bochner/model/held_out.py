@@ -15,11 +15,11 @@ class HeldOut:
     residuals: Array  # (n, r) prediction minus truth, in every coordinate, including those that the model drops
 
     @staticmethod
-    def of_all(residuals: Array) -> "HeldOut":
+    def of_all(residuals: Array) -> HeldOut:
         return HeldOut(np.arange(len(residuals)), residuals)
 
     @staticmethod
-    def among(tested: Array, residuals: Array) -> "HeldOut":
+    def among(tested: Array, residuals: Array) -> HeldOut:
         """From a mask (m,), and residuals (m, r) that mean nothing outside it."""
         return HeldOut(np.flatnonzero(tested), residuals[tested])
 
@@ -34,7 +34,7 @@ class HeldOut:
         """The residuals of these runs, which must all have been tested."""
         return self.residuals if len(rows) == len(self) else self.residuals[np.searchsorted(self.rows, rows)]
 
-    def scaled(self, factor: float) -> "HeldOut":
+    def scaled(self, factor: float) -> HeldOut:
         return HeldOut(self.rows, factor * self.residuals)
 
 

@@ -247,7 +247,7 @@ class Model:
             return matrix
         return (matrix.tocsr() if sparse.issparse(matrix) else matrix)[:, columns]
 
-    def quantity(self, k: int) -> "Model":
+    def quantity(self, k: int) -> Model:
         """The model of one quantity."""
         outputs = Outputs.single(self.outputs.quantities[k])
         if len(self.parts) == 1:
@@ -255,7 +255,7 @@ class Model:
         own = followed_by(self.map, Affine(np.eye(self.rank, self.parts[k].rank, -self.modes[k].start)))
         return replace(self, outputs=outputs, map=own, cost=own.cost, parts=(self.parts[k],))
 
-    def on(self, mesh: Mesh) -> "Model":
+    def on(self, mesh: Mesh) -> Model:
         """With its outputs on this mesh."""
         outputs = self.outputs.on(mesh)
         if len(outputs) != len(self.outputs) or outputs.is_plain != self.outputs.is_plain:

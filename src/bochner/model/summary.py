@@ -83,7 +83,7 @@ class Report:
     notes: tuple[str, ...] = ()
     name: str = ""
     unit: str = ""
-    quantities: tuple["Report", ...] = ()
+    quantities: tuple[Report, ...] = ()
     suspects: tuple[Any, ...] = ()
 
     @property
@@ -122,7 +122,7 @@ class Report:
         return f"{self.grade}: on new points it misses {percent(share)} of {subject}{doubt}."
 
     @property
-    def worst_first(self) -> list["Report"]:
+    def worst_first(self) -> list[Report]:
         return sorted(
             self.quantities, key=lambda part: 1 if math.isnan(part.error_about_mean) else -part.error_about_mean
         )

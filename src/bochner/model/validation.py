@@ -46,12 +46,12 @@ class Validation:
     @staticmethod
     def of(
         held_out: HeldOut,
-        runs: "ReducedRuns",
+        runs: ReducedRuns,
         rank: int,
         kept: Array,
         interval_factor: float = 1.0,
         disagreement: Disagreement | None = None,
-    ) -> "Validation":
+    ) -> Validation:
         """For a model of the first `rank` coordinates, which keeps the runs at the positions `kept`.
 
         `interval_factor` widens both ends of the interval.

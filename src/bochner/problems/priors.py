@@ -132,7 +132,7 @@ class LogBesovPrior:
             raise InputError(f"A log-Besov prior needs 1 ≤ p ≤ 2, not {self.p} (§3.2.3).")
 
     @property
-    def law(self) -> "rv_frozen":
+    def law(self) -> rv_frozen:
         from scipy import stats
 
         return stats.gennorm(self.p, scale=self.p ** (1 / self.p))
@@ -192,7 +192,7 @@ class LevelSetPrior:
             raise InputError("A level-set prior needs positive, finite values (§3.2.1).")
 
     @property
-    def law(self) -> "rv_frozen":
+    def law(self) -> rv_frozen:
         from scipy import stats
 
         return stats.norm()

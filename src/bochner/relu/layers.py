@@ -1,7 +1,6 @@
 """Lists of sparse affine layers with a ReLU between neighbours, and the ways to put them together."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,8 +9,8 @@ from scipy import sparse
 from bochner.arrays import Array
 from bochner.errors import InputError
 
-Layers: TypeAlias = Sequence[tuple[sparse.csr_array, Array]]
-MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
+type Layers = Sequence[tuple[sparse.csr_array, Array]]
+type MatrixLike = ArrayLike | sparse.sparray | sparse.spmatrix
 
 # The limit on nonzero weights. A network of this size holds about 600 MB.
 LARGEST_SIZE = 50_000_000

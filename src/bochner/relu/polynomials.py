@@ -165,7 +165,7 @@ def family_from_values(values: Array) -> Array:
     return np.tril(chebyshev.chebfit(chebyshev.chebpts1(len(values)), values, len(values) - 1).T)
 
 
-def _legendre_basis(indices: ArrayLike) -> "TensorBasis":
+def _legendre_basis(indices: ArrayLike) -> TensorBasis:
     array = index_array(indices)
     check_size(FOLD_SIZE * len(array))
     return TensorBasis(terms_of(array), [legendre_family(int(array.max()))] * array.shape[1])

@@ -23,9 +23,10 @@ from bochner.spaces.indices import dense, enumerated
 
 
 def _log_radii(rho: ArrayLike) -> Array:
-    if not (np.ndim(rho) == 1 and np.size(rho) and np.all(np.greater(rho, 1))):
+    radii = np.asarray(rho)
+    if not (radii.ndim == 1 and radii.size and np.all(radii > 1)):
         raise InputError("rho must list one Bernstein parameter above 1 for each input.")
-    return np.log(rho)
+    return np.log(radii)
 
 
 def rate(rho: ArrayLike, slack: float = 0.0) -> float:

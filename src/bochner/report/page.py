@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,7 +23,7 @@ MOST_PICTURED_COMPONENTS = 6
 # Fields that get a section, and single numbers that get a panel. The table of quantities has all of them.
 MOST_SECTIONS, MOST_NUMBERS = 8, 24
 
-Picture: TypeAlias = dict[str, Any]
+type Picture = dict[str, Any]
 
 
 @dataclass

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Literal, TypeAlias, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,13 +32,13 @@ from bochner.spaces.outputs.mesh import Mesh
 from bochner.spaces.outputs.quantity import Quantity
 from bochner.surrogate.surrogate import Surrogate
 
-EffortName: TypeAlias = Literal["quick", "normal", "thorough"]
+type EffortName = Literal["quick", "normal", "thorough"]
 # Points; or stored runs, as a run table, a path, or a list of those.
-RunsLike: TypeAlias = PointsLike | RunTable | PathLike | Sequence[RunTable | PathLike]
+type RunsLike = PointsLike | RunTable | PathLike | Sequence[RunTable | PathLike]
 # Weights, a dense or sparse matrix, "l2" or "h1", or a dict of those by quantity.
-GramLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix | Mapping[str, Any]
+type GramLike = ArrayLike | sparse.sparray | sparse.spmatrix | Mapping[str, Any]
 # A mesh or positions; a tuple with one for each axis; a dict by quantity; or a list with one for each run.
-MeshLike: TypeAlias = Mesh | ArrayLike | Sequence[Mesh | ArrayLike | None] | Mapping[str, Any]
+type MeshLike = Mesh | ArrayLike | Sequence[Mesh | ArrayLike | None] | Mapping[str, Any]
 
 
 @overload

@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,11 +32,8 @@ from bochner.spaces.outputs.weights import as_weights
 if TYPE_CHECKING:
     from bochner.fitting.learning_curve import LearningCurve
 
-# What results come as: an array, or a dict of them by quantity.
-V = TypeVar("V", Array, dict[str, Array])
 
-
-class Surrogate(Generic[V]):
+class Surrogate[V: (Array, dict[str, Array])]:
     """A fast model of a simulator, with its error. `fit` and `load` return one.
 
     Samples are rows. Results are float64, in your units. They are arrays in the field's shape, written *shape below;
@@ -53,7 +50,7 @@ class Surrogate(Generic[V]):
     Surrogate(2 inputs → (50,), from 40 runs)
     """
 
-    def __init__(self, model: Model, whole: "tuple[Surrogate[Any], int] | None" = None) -> None:
+    def __init__(self, model: Model, whole: tuple[Surrogate[Any], int] | None = None) -> None:
         self.model = model
         self._whole = whole  # the surrogate that this is one quantity of, whose draws it shares, and its position
 
@@ -72,7 +69,7 @@ class Surrogate(Generic[V]):
         """The mesh that the outputs lie on. Of several quantities, the first that has one."""
         return self.outputs.mesh
 
-    def __getitem__(self, name: str) -> "Surrogate[Array]":
+    def __getitem__(self, name: str) -> Surrogate[Array]:
         """The surrogate of one quantity, with its own error.
 
         Parameters
@@ -218,7 +215,7 @@ class Surrogate(Generic[V]):
             slopes *= free[:, None]
         return self._split(model.masked(slopes, reference))
 
-    def functional(self, weights: Any) -> "Surrogate[Array]":
+    def functional(self, weights: Any) -> Surrogate[Array]:
         """The surrogate of linear functionals of the field, such as sensors or integrals. It never forms the field.
 
         Parameters
@@ -323,11 +320,11 @@ class Surrogate(Generic[V]):
         return ErrorBars(self.analysis)
 
     @overload
-    def sobol(self: "Surrogate[Array]", groups: Mapping[str, Sequence[str | int]] | None = None) -> Sobol: ...
+    def sobol(self: Surrogate[Array], groups: Mapping[str, Sequence[str | int]] | None = None) -> Sobol: ...
 
     @overload
     def sobol(
-        self: "Surrogate[dict[str, Array]]", groups: Mapping[str, Sequence[str | int]] | None = None
+        self: Surrogate[dict[str, Array]], groups: Mapping[str, Sequence[str | int]] | None = None
     ) -> dict[str, Sobol]: ...
 
     def sobol(self, groups: Mapping[str, Sequence[str | int]] | None = None) -> Sobol | dict[str, Sobol]:
@@ -353,11 +350,11 @@ class Surrogate(Generic[V]):
         return self.analysis.sobol(groups)
 
     @overload
-    def sobol_pairs(self: "Surrogate[Array]", among: Sequence[str | int] | None = None) -> Pairs: ...
+    def sobol_pairs(self: Surrogate[Array], among: Sequence[str | int] | None = None) -> Pairs: ...
 
     @overload
     def sobol_pairs(
-        self: "Surrogate[dict[str, Array]]", among: Sequence[str | int] | None = None
+        self: Surrogate[dict[str, Array]], among: Sequence[str | int] | None = None
     ) -> dict[str, Pairs]: ...
 
     def sobol_pairs(self, among: Sequence[str | int] | None = None) -> Pairs | dict[str, Pairs]:
@@ -408,7 +405,7 @@ class Surrogate(Generic[V]):
         return self.model.budget
 
     @cached_property
-    def learning_curve(self) -> "LearningCurve":
+    def learning_curve(self) -> LearningCurve:
         """How the error has fallen with the runs. It takes a few quick fits when first asked for.
 
         Of several quantities, it is that of the one with the largest error.

@@ -42,7 +42,7 @@ class Graph:
     constants: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     size: int = 0
 
-    def apply(self, operator: str, arguments: Sequence[Any], example: Array, **attributes: Any) -> "Value":
+    def apply(self, operator: str, arguments: Sequence[Any], example: Array, **attributes: Any) -> Value:
         names = [part.name if isinstance(part, Value) else self._constant(part) for part in arguments]
         result = Value(self, f"bochner/{len(self.nodes)}", example)
         self.nodes.append(onnx.helper.make_node(operator, names, [result.name], **attributes))
@@ -60,7 +60,7 @@ class Graph:
             self.constants[id(source)] = source, onnx.numpy_helper.from_array(array, name)
         return str(self.constants[id(source)][1].name)
 
-    def model(self, source: "Value", outputs: Mapping[str, "Value"]) -> Any:
+    def model(self, source: Value, outputs: Mapping[str, Value]) -> Any:
         def declared(name: str, value: Value) -> Any:
             return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, ["n", *value.shape[1:]])
 
@@ -106,7 +106,7 @@ class Value(NDArrayOperatorsMixin):
                 return _solve(matrices, right)
         return NotImplemented
 
-    def __getitem__(self, key: Any) -> "Value":
+    def __getitem__(self, key: Any) -> Value:
         """Slices, None, and at most one index or array of indices."""
         value = self
         for axis, part in enumerate(np.index_exp[key]):
@@ -121,7 +121,7 @@ class Value(NDArrayOperatorsMixin):
                 value = value._sliced(axis, part.start or 0, 2**62 if part.stop is None else part.stop, example)
         return value
 
-    def _sliced(self, axis: int, start: int, stop: int, example: Array) -> "Value":
+    def _sliced(self, axis: int, start: int, stop: int, example: Array) -> Value:
         return self.graph.apply("Slice", [self, [start], [stop], [axis]], example)
 
     @property
@@ -129,14 +129,14 @@ class Value(NDArrayOperatorsMixin):
         return self.example.shape
 
     @property
-    def mT(self) -> "Value":
+    def mT(self) -> Value:
         *leading, rows, columns = range(self.example.ndim)
         return self.graph.apply("Transpose", [self], self.example.mT, perm=[*leading, columns, rows])
 
-    def reshape(self, *shape: int) -> "Value":
+    def reshape(self, *shape: int) -> Value:
         return self.graph.apply("Reshape", [self, list(shape)], self.example.reshape(shape))
 
-    def sum(self, axis: int) -> "Value":
+    def sum(self, axis: int) -> Value:
         return self.graph.apply("ReduceSum", [self, [axis]], self.example.sum(axis), keepdims=0)
 
 

@@ -88,7 +88,7 @@ class Command:
     axis: str | None = None
     units: str | Mapping[str, str] | None = None
 
-    def prepared(self, inputs: Inputs) -> "Program":
+    def prepared(self, inputs: Inputs) -> Program:
         here, words = Path(self.folder).resolve(), self.words()
         text = None if self.template is None else existing(here / self.template).read_bytes()
         for name in (self.input_file, *self.output_files, *self.files):

@@ -54,7 +54,7 @@ def is_users(path: str | None) -> bool:
     return path is None or not (path.startswith((*LIBRARY_FOLDERS, "<frozen")) or "-packages" in path)
 
 
-def _named_files(walk: "_Walk") -> dict[str, str]:
+def _named_files(walk: _Walk) -> dict[str, str]:
     folders = {Path(), *(Path(code.co_filename).parent for code in walk.codes)}
     entries = {}
     for text in sorted(walk.strings | walk.used("strings")):

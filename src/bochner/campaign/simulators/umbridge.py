@@ -47,7 +47,7 @@ class UMBridge:
     name: str | None = None
     config: dict[str, Any] = field(default_factory=dict)
 
-    def prepared(self, inputs: Inputs) -> "RemoteModel":
+    def prepared(self, inputs: Inputs) -> RemoteModel:
         try:
             offered = _ask(self.url, "Info", None, PATIENCE)["models"]
             if self.name not in offered and (self.name or len(offered) != 1):

@@ -28,7 +28,7 @@ class Columns:
     free: tuple[int, ...]
 
     @staticmethod
-    def of(table: Table) -> "Columns":
+    def of(table: Table) -> Columns:
         return Columns(table, tuple(range(table.width)))
 
     @property
@@ -38,7 +38,7 @@ class Columns:
     def labels(self, columns: Sequence[int] | None = None) -> list[str]:
         return [self.table.label(j) for j in (self.free if columns is None else columns)]
 
-    def without(self, columns: Iterable[int]) -> "Columns":
+    def without(self, columns: Iterable[int]) -> Columns:
         taken = set(columns)
         return replace(self, free=tuple(j for j in self.free if j not in taken))
 
@@ -110,7 +110,7 @@ class Columns:
         column = self.table.column(j)
         return j in self.table.text or bool((column == np.round(column)).all())
 
-    def without_ids(self, remedy: str) -> tuple["Columns", Array | None]:
+    def without_ids(self, remedy: str) -> tuple[Columns, Array | None]:
         """These columns less those that number the runs, and the runs' ids."""
         found = [j for j in self.run_labels() if j in self.table.text or are_ids(self.table.column(j))]
         if not found and (j := self._counter()) is not None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
@@ -34,7 +34,7 @@ from bochner.spaces.outputs.quantity import Quantity
 
 RESULT_FILES = (".npy", ".txt", ".csv", ".tsv", ".dat", ".out", ".raw", ".frd", *MESH_FILES)
 # One field, which gives an array; or a list of fields, or a dict from our names to the files', which give a dict.
-FieldsLike: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
+type FieldsLike = str | Sequence[str] | Mapping[str, str] | None
 
 
 class Source(Protocol):

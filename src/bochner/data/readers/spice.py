@@ -33,7 +33,7 @@ def _analysis(path: Path, content: bytes) -> tuple[str, Table]:
         if form == b"Binary":
             numbers = np.frombuffer(body, "<f8", count * len(variables) * parts)
         else:
-            numbers = np.array(body.replace(b",", b" ").split(), dtype=float).reshape(count, -1)[:, 1:]
+            numbers = np.array(body.replace(b",", b" ").split(), dtype=float).reshape(count, -1)[:, 1:].ravel()
         values = numbers.reshape(count, len(variables), parts)
     columns = {}
     for k, (name, kind) in enumerate(variables):

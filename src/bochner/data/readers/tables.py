@@ -46,7 +46,7 @@ class Table:
     def column(self, j: int) -> Array:
         return self.text[j] if j in self.text else self.values[:, j]
 
-    def transposed(self) -> "Table":
+    def transposed(self) -> Table:
         """For a file with one run a column. A first column of text gives the names, and the header the runs' labels."""
         if self.text.keys() - {0}:
             raise InputError(f"{self.source} seems to have one run a column, but has text among its numbers.")

@@ -50,7 +50,7 @@ def assembled(
     products = kept @ kept.T
     sizes = np.sqrt(products.diagonal()) + 1e-300
     inverse = np.linalg.pinv(products / np.outer(sizes, sizes), 1e-10, hermitian=True) / np.outer(sizes, sizes)
-    targets = sum((fields[:, own] - offset[own]) @ kept[:, own].T for own in blocks(len(offset), fields.shape[0]))
+    targets: Any = sum((fields[:, own] - offset[own]) @ kept[:, own].T for own in blocks(len(offset), fields.shape[0]))
     inside = missed.residuals @ kept.T @ inverse
     vectors[size:] = missed.residuals - inside @ kept
     basis = Basis(offset, vectors, euclidean_factor(inner_products(vectors, gram)) / before.scale)

@@ -94,7 +94,7 @@ class Contest:
         interval = float(np.exp(-reach)), float(np.exp(reach))
         return replace(found, candidates=tuple(candidates), interval=interval, geometry=geometry)
 
-    def _stopped(self, tested: "_Tested") -> Selection:
+    def _stopped(self, tested: _Tested) -> Selection:
         own, theirs = np.sqrt(tested.products.sum(axis=0).diagonal())
         return self._beaten(own / theirs * self.others.held_out.error, ", stopped early")
 
@@ -132,7 +132,7 @@ class Contest:
     def _held_values(self) -> Array:
         return np.hstack([self.values[:, part][self._held_rows] for part in blocks(*self.values.shape[::-1])])
 
-    def _tested(self) -> "_Tested":
+    def _tested(self) -> _Tested:
         rows, own = self._held_rows, -self._held_values
         for fold, network in zip(self._ensemble.folds, self._ensemble.validators, strict=True):
             if (chosen := np.isin(rows, fold)).any():

@@ -46,7 +46,7 @@ class Distilled(NamedTuple):
     def map(self) -> Map:
         return chain(self.at_pivots, self.recover)
 
-    def at(self, nodes: Array) -> "Distilled":
+    def at(self, nodes: Array) -> Distilled:
         """With the values at some nodes as its coordinates."""
         reading = Affine(self.vectors[:, nodes], self.offset[nodes])
         return self._replace(recover=Affine(self.recover.matrix @ reading.matrix, reading(self.recover.shift)))

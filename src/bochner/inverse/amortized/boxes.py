@@ -24,7 +24,7 @@ class Box:
     edges: Array
 
     @staticmethod
-    def of(radius: Any, centre: Any, sensors: int) -> "Box":
+    def of(radius: Any, centre: Any, sensors: int) -> Box:
         radius, centre = real_array(radius, "radius"), real_array(centre, "centre")
         if (
             {radius.shape, centre.shape} - {(), (sensors,)}
@@ -35,7 +35,7 @@ class Box:
         return Box(centre + np.zeros(sensors), np.diag(radius + np.zeros(sensors)))
 
     @staticmethod
-    def around(data: Array, whiten: Array) -> "Box":
+    def around(data: Array, whiten: Array) -> Box:
         """Along the principal axes of the whitened data, which wastes the least on corners that they never reach."""
         white = data @ whiten
         turn = whiten @ np.linalg.eigh(np.atleast_2d(np.cov(white.T)))[1]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -18,7 +18,7 @@ from bochner.names import named_columns
 # Whitened residuals are cut here, so that their squares stay finite in single precision.
 FURTHEST = 1e15
 # Misfits (n, points) of each of n data sets against a slice of fixed readings.
-Pairwise: TypeAlias = Callable[[Array, slice], Array]
+type Pairwise = Callable[[Array, slice], Array]
 
 
 class Likelihood(ABC):
@@ -49,11 +49,11 @@ class Likelihood(ABC):
         """(count, sensors) of noise."""
 
     @abstractmethod
-    def among(self, sensors: Array) -> "Likelihood":
+    def among(self, sensors: Array) -> Likelihood:
         """That of some of the sensors."""
 
     @abstractmethod
-    def plus(self, covariance: Array) -> "Likelihood":
+    def plus(self, covariance: Array) -> Likelihood:
         """With a surrogate's error added to the noise."""
 
     @property
@@ -113,10 +113,10 @@ class GaussianNoise(Likelihood):
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return rng.standard_normal((count, len(self.matrix))) @ np.linalg.cholesky(self.matrix).T
 
-    def among(self, sensors: Array) -> "GaussianNoise":
+    def among(self, sensors: Array) -> GaussianNoise:
         return GaussianNoise(self.matrix[np.ix_(sensors, sensors)])
 
-    def plus(self, covariance: Array) -> "GaussianNoise":
+    def plus(self, covariance: Array) -> GaussianNoise:
         return GaussianNoise(self.matrix + covariance)
 
 
@@ -168,10 +168,10 @@ class Laplace(Likelihood):
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         return rng.laplace(0, self.scale, (count, len(self.scale)))
 
-    def among(self, sensors: Array) -> "Laplace":
+    def among(self, sensors: Array) -> Laplace:
         return Laplace(self.scale[sensors])
 
-    def plus(self, covariance: Array) -> "Laplace":
+    def plus(self, covariance: Array) -> Laplace:
         """The Laplace law with the variance of the sum."""
         return Laplace(np.sqrt(self.scale**2 + covariance.diagonal() / 2))
 

@@ -45,7 +45,7 @@ class Readings:
     partial: bool = False  # whether NaN marks a place outside the shape, and not a failed run
 
     @staticmethod
-    def of(observe: Any, qoi: Any, prior: Inputs, outputs: Outputs, table: Array, flat: Array) -> "Readings":
+    def of(observe: Any, qoi: Any, prior: Inputs, outputs: Outputs, table: Array, flat: Array) -> Readings:
         """`table` and `flat` are a few runs to try a function on."""
 
         def reading(given: Any, argument: str) -> Reading:

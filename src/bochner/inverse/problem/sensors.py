@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -119,4 +119,4 @@ class Sensors:
 
 
 # One data set a row: an array, a data frame, or a dict by sensor.
-DataLike: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+type DataLike = ArrayLike | Mapping[str, ArrayLike]

@@ -18,7 +18,7 @@ class Component:
     sizes: Array  # (k,): its deviations along those
 
     @staticmethod
-    def of(points: Array, weights: Array) -> "Component":
+    def of(points: Array, weights: Array) -> Component:
         """Deviations that chance alone would give (Marchenko and Pastur) are taken to be the prior's."""
         share, (_, dimension) = weights.sum(), points.shape
         weights = weights / share
@@ -46,7 +46,7 @@ class Mixture:
     components: list[Component]
 
     @staticmethod
-    def of(points: Array, weights: Array) -> "Mixture":
+    def of(points: Array, weights: Array) -> Mixture:
         kept = weights > 1e-6 * weights.max()
         return Mixture(_split(points[kept], weights[kept] / weights[kept].sum(), MOST_SPLITS))
 

@@ -30,7 +30,7 @@ class Quadrature:
     success: float = 1.0  # the share of the prior on which the forward map succeeds
 
     @staticmethod
-    def of(forward: Forward, count: int, seed: int, earlier: "Quadrature | None" = None, done: int = 0) -> "Quadrature":
+    def of(forward: Forward, count: int, seed: int, earlier: Quadrature | None = None, done: int = 0) -> Quadrature:
         """The first `count` Sobol points, less those that fail. `earlier` holds what the first `done` gave."""
         from scipy.stats import qmc
 
@@ -56,7 +56,7 @@ class Quadrature:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def select(self, rows: Array | slice) -> "Quadrature":
+    def select(self, rows: Array | slice) -> Quadrature:
         return Quadrature(self.scores[rows], self.predicted[rows], self.features[rows])
 
 
@@ -79,7 +79,7 @@ class Weighing:
     centred: Array
 
     @staticmethod
-    def of(quadrature: Quadrature, noise: Likelihood, sensors: Array) -> "Weighing":
+    def of(quadrature: Quadrature, noise: Likelihood, sensors: Array) -> Weighing:
         predicted = quadrature.predicted[:, sensors]
         centre = np.median(predicted[:4096], axis=0)
         white = (predicted - centre) @ noise.whiten
@@ -88,7 +88,7 @@ class Weighing:
         centred = quadrature.features[order] - middle
         return Weighing(quadrature, sensors, noise, centre, axis, order, white[order], key[order], middle, centred)
 
-    def every(self, step: int, first: int) -> "Weighing":
+    def every(self, step: int, first: int) -> Weighing:
         parts = {name: getattr(self, name)[first::step].copy() for name in ("order", "white", "key", "centred")}
         return replace(self, **parts)
 

@@ -24,7 +24,7 @@ class Direct:
     noise: Likelihood
 
     @staticmethod
-    def of(runs: RunTable, forward: Forward, noise: Likelihood) -> "Direct | None":
+    def of(runs: RunTable, forward: Forward, noise: Likelihood) -> Direct | None:
         """None unless the runs, with those that failed, look like draws of the prior."""
         prior, readings = forward.prior, forward.readings
         try:

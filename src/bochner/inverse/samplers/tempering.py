@@ -42,7 +42,7 @@ class Particles:
     misfit: Array
     features: Array
 
-    def select(self, rows: Array) -> "Particles":
+    def select(self, rows: Array) -> Particles:
         return Particles(self.scores[rows], self.misfit[rows], self.features[rows])
 
 
@@ -190,7 +190,7 @@ class Tempering:
                     break
         scores, features = (np.vstack([getattr(state, name) for state in states]) for name in ("scores", "features"))
         total = float(special.logsumexp(evidence) - np.log(ISLANDS))
-        converged = self._explains(particles.misfit) and evidence.std() < 3
+        converged = self._explains(particles.misfit) and bool(evidence.std() < 3)
         return WeightedSample(scores, features, np.full(len(scores), 1 / len(scores)), total, size, converged)
 
     def _explains(self, misfit: Array) -> bool:

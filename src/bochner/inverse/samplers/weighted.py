@@ -53,11 +53,11 @@ class Moments:
     converged: Array
 
     @staticmethod
-    def empty(count: int, features: int, vectors: Array | None) -> "Moments":
+    def empty(count: int, features: int, vectors: Array | None) -> Moments:
         variance = np.zeros((count, features if vectors is None else vectors.shape[1]))
         return Moments(np.zeros((count, features)), variance, np.zeros(count), np.zeros(count), np.ones(count, bool))
 
-    def put(self, rows: Array | slice, other: "Moments") -> None:
+    def put(self, rows: Array | slice, other: Moments) -> None:
         for name, values in vars(other).items():
             getattr(self, name)[rows] = values
 

@@ -26,7 +26,7 @@ class Pairs:
     weights: Array  # in the norm
 
     @staticmethod
-    def of(runs: Array, places: Array, inputs: Array, components: Array, values: Array, weights: Array) -> "Pairs":
+    def of(runs: Array, places: Array, inputs: Array, components: Array, values: Array, weights: Array) -> Pairs:
         """`places` (n, c) and `inputs` (m, d) are scaled already."""
         rows = np.hstack([places.astype(np.float32), inputs.astype(np.float32)[runs]])
         return Pairs(runs, rows, components, values, (weights / weights.mean()).astype(np.float32))
@@ -34,10 +34,10 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.runs)
 
-    def select(self, chosen: Array) -> "Pairs":
+    def select(self, chosen: Array) -> Pairs:
         return Pairs(*(part[chosen] for part in (self.runs, self.rows, self.components, self.values, self.weights)))
 
-    def thinned(self, most: int) -> "Pairs":
+    def thinned(self, most: int) -> Pairs:
         return self if len(self) <= most else self.select(np.random.default_rng(0).integers(len(self), size=most))
 
 

@@ -21,7 +21,7 @@ class Trend:
     parents: Array  # (N, order): positions of the terms one degree lower
 
     @staticmethod
-    def of(terms: list[Term]) -> "Trend":
+    def of(terms: list[Term]) -> Trend:
         inputs, degrees = packed(terms)
         table = dense(terms, inputs.max() + 1)
         total = degrees.sum(axis=1)

@@ -97,7 +97,7 @@ def _held_out(system: System, runs: Runs, regression: Regression, guess: Array, 
         matrices, lost = system.matrices(slope), residuals[:, :size] @ system.whiten.T
         parts = blocks(len(rows), len(weights))
         felt = np.vstack([(slope[rows[p]] * influence[partners[p]]) @ system.states for p in parts]) @ system.spread
-        for i, pairs in enumerate(map(slice, starts, [*starts[1:], len(rows)])):
+        for i, pairs in enumerate(map(slice, starts, [*starts[1:], len(rows)], strict=True)):
             matrices[i] += lost[partners[pairs]].T @ felt[pairs]
         return image, matrices
 

@@ -51,7 +51,7 @@ class Curve(Variable):
     labels: tuple[str, ...] | None = None  # of its columns, if it came from a table
 
     @staticmethod
-    def of(curves: Array, labels: tuple[str, ...] | None = None) -> "Curve":
+    def of(curves: Array, labels: tuple[str, ...] | None = None) -> Curve:
         """From the runs' curves, (m, K)."""
         distinct, counts = np.unique(curves, axis=0, return_counts=True)
         mean, modes = _principal_components(curves, len(distinct))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +25,7 @@ EDGE = 1e-4
 GAP = 10.0
 
 # One point a row: an array, a data frame, a dict of columns or a list of dicts.
-PointsLike: TypeAlias = ArrayLike | Mapping[str, Any] | Sequence[Mapping[str, Any]] | Sequence[Sequence[Any]]
+type PointsLike = ArrayLike | Mapping[str, Any] | Sequence[Mapping[str, Any]] | Sequence[Sequence[Any]]
 
 
 @record("inputs")
@@ -118,7 +118,7 @@ class Inputs:
         """Whether the names are the user's, and not x1, x2, …"""
         return self.names != _default_names(len(self))
 
-    def differences(self, other: "Inputs") -> list[str]:
+    def differences(self, other: Inputs) -> list[str]:
         """What `other` has changed: its names or their order, some inputs' distributions, or the correlation."""
         if self.names != other.names:
             return [f"they were {listing(self.names)}"]
@@ -128,7 +128,7 @@ class Inputs:
             changed.append("the correlation")
         return changed
 
-    def reordered(self, names: Sequence[str], where: str) -> "Inputs":
+    def reordered(self, names: Sequence[str], where: str) -> Inputs:
         """The same inputs under these names, and in their order."""
         order = match_names(names, self.names, where, "input")
         correlation = None if self.correlation is None else self.correlation[np.ix_(order, order)]
@@ -284,7 +284,7 @@ class Inputs:
             zip(*(variable.decode(column) for variable, span in spans for column in table.T[span]), strict=True)
         )
 
-    def recoded(self, table: Array, source: "Inputs") -> Array:
+    def recoded(self, table: Array, source: Inputs) -> Array:
         """A table of `source`, which has the same inputs but may list other categories, as a table of these."""
         for (name, own), other, columns in zip(self.items(), source.marginals, self.columns, strict=True):
             if isinstance(other, Choice) and own is not other:
@@ -414,7 +414,7 @@ class Inputs:
 
 
 # A list, or a dict by name, with one distribution for each input; or `Inputs`.
-InputsLike: TypeAlias = Inputs | Mapping[str, Any] | Sequence[Any] | Array
+type InputsLike = Inputs | Mapping[str, Any] | Sequence[Any] | Array
 
 
 def as_inputs(inputs: InputsLike) -> Inputs:
@@ -433,7 +433,7 @@ def as_variable(law: Any, name: str) -> Variable:
         return Choice(law)
     try:
         low, high = np.array([law, law] if np.ndim(law) == 0 else law, dtype=float).reshape(2)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"Input {name!r} is {law!r}. Give (low, high), a SciPy distribution or a Choice.") from None
     if not np.isfinite([low, high]).all():
         raise InputError(f"Input {name!r} has bounds ({low}, {high}). Give finite bounds, or a distribution.")

@@ -35,7 +35,7 @@ class Variable(ABC):
 
     @property
     @abstractmethod
-    def laws(self) -> tuple["Scalar", ...]:
+    def laws(self) -> tuple[Scalar, ...]:
         """The marginal distribution of each reference coordinate."""
 
     @property
@@ -62,7 +62,7 @@ class Variable(ABC):
         """(n,): the rows that the variable cannot take although they lie within its bounds. None if it takes all."""
         return None
 
-    def matches(self, other: "Variable") -> bool:
+    def matches(self, other: Variable) -> bool:
         """Whether the two have the same distribution, but for round-off."""
         if (self.width, len(self.laws)) != (other.width, len(other.laws)):
             return False
@@ -80,7 +80,7 @@ class Fixed(Variable):
         return self.value, self.value
 
     @property
-    def laws(self) -> tuple["Scalar", ...]:
+    def laws(self) -> tuple[Scalar, ...]:
         return ()
 
     @property
@@ -107,7 +107,7 @@ class Scalar(Variable):
     unit: float = 1.0
 
     @property
-    def laws(self) -> tuple["Scalar", ...]:
+    def laws(self) -> tuple[Scalar, ...]:
         return (self,)
 
     @property

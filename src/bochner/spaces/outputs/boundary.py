@@ -31,7 +31,7 @@ class Boundary:
     normals: Array  # (n, dimension), pointing inwards
 
     @staticmethod
-    def of(mesh: Mesh) -> "Boundary | None":
+    def of(mesh: Mesh) -> Boundary | None:
         """None for a line or a curved surface, which enclose nothing."""
         mesh, axes = with_cells(mesh), np.flatnonzero(np.ptp(mesh.points, axis=0))
         if len(axes) < 2 or mesh.cells is None or mesh.cells.shape[1] != len(axes) + 1:
@@ -57,7 +57,7 @@ class Boundary:
     def spacing(self) -> float:
         return float(np.median(np.linalg.norm(self.facets[:, 1] - self.facets[:, 0], axis=1)))
 
-    def same_as(self, other: "Boundary") -> bool:
+    def same_as(self, other: Boundary) -> bool:
         """Whether they differ by no more than two meshes of one curved shape do."""
         slack = SAME_REGION * max(self.spacing, other.spacing)
         return all(np.abs(a._depth(b.facets.mean(axis=1))).max() <= slack for a, b in [(self, other), (other, self)])

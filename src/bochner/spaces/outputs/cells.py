@@ -26,7 +26,7 @@ class Cells:
     connectivity: Array
 
     @staticmethod
-    def of(kind: int, corners: Array) -> "Cells":
+    def of(kind: int, corners: Array) -> Cells:
         connectivity = np.column_stack([np.full(len(corners), corners.shape[1]), corners]).ravel()
         return Cells(np.full(len(corners), kind, np.uint8), connectivity)
 

@@ -218,12 +218,12 @@ class Mesh:
             f"The fields have shape {shape}, but the mesh has {len(self.points)} points and {self.count('cell')} cells."
         )
 
-    def same_as(self, other: "Mesh | None") -> bool:
+    def same_as(self, other: Mesh | None) -> bool:
         if other is None:
             return False
         return self is other or (np.array_equal(self.points, other.points) and np.array_equal(self.cells, other.cells))
 
-    def same_cells(self, other: "Mesh") -> bool:
+    def same_cells(self, other: Mesh) -> bool:
         """Whether the other is this mesh, wherever its points have moved."""
         if self.cells is None or other.cells is None or len(self.points) != len(other.points):
             return False

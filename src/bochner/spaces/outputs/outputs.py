@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from bochner.spaces.outputs.mesh import Mesh
 from bochner.spaces.outputs.quantity import Quantity
 
 # One array, or a dict of them by quantity.
-Values: TypeAlias = Array | dict[str, Array]
+type Values = Array | dict[str, Array]
 # Up to this many values without positions are separate numbers, and not a series.
 FEW = 8
 
@@ -48,11 +48,11 @@ class Outputs:
     positions: tuple[Array, ...] | None = None  # each quantity's columns, unless they simply follow each other
 
     @staticmethod
-    def single(quantity: Quantity) -> "Outputs":
+    def single(quantity: Quantity) -> Outputs:
         return Outputs((quantity,), quantity.shape)
 
     @staticmethod
-    def of_table(labels: Sequence[str], leading: tuple[int, ...] = ()) -> "Outputs":
+    def of_table(labels: Sequence[str], leading: tuple[int, ...] = ()) -> Outputs:
         """For an array whose last axis has these names. Columns that share a stem and a unit are one quantity."""
         if repeated := [label for label, count in Counter(labels).items() if count > 1]:
             raise InputError(f"Output names must differ, but these are repeated: {listing(repeated)}.")
@@ -76,7 +76,7 @@ class Outputs:
         counts = Counter(quantity.name for quantity in quantities)
         for k, quantity in enumerate(quantities):
             if counts[quantity.name] > 1:  # such as "u" beside u_1 and u_2, or one name in two units
-                name = labels[positions[k][0]] + ("…" if quantity.size > prod(leading) else "")
+                name = labels[int(positions[k][0])] + ("…" if quantity.size > prod(leading) else "")
                 quantities[k] = replace(quantity, name=name)
         return Outputs(tuple(quantities), (*leading, len(labels)), tuple(positions))
 
@@ -192,14 +192,14 @@ class Outputs:
             return np.asarray(values).reshape(len(values), self.size)
         return self.join([np.reshape(values[quantity.name], (-1, quantity.size)) for quantity in self])
 
-    def merged(self) -> "Outputs":
+    def merged(self) -> Outputs:
         """One quantity for the whole array, as when one norm or one mesh is given for it."""
         if self.shape is None or (self.is_plain and self.quantities[0].shape == self.shape):
             return self
         name = self.quantities[0].name if len(self) == 1 else ""
         return Outputs.single(Quantity(name, self.shape, labels=tuple(self.labels())))
 
-    def on(self, mesh: Any) -> "Outputs":
+    def on(self, mesh: Any) -> Outputs:
         """These outputs on a mesh, as `fit` takes it. One mesh for a dict goes to every quantity that it fits."""
         if mesh is None:
             return self
@@ -220,13 +220,13 @@ class Outputs:
             raise InputError(f"mesh fits none of {listing(self.names)}. {refusals[0]}")
         return self.merged().on(mesh)
 
-    def in_units(self, units: str | Mapping[str, str] | None) -> "Outputs":
+    def in_units(self, units: str | Mapping[str, str] | None) -> Outputs:
         if units is None:
             return self
         entries = self.by_quantity(units) if isinstance(units, Mapping) else [units] * len(self)
         return self.with_quantities(replace(q, unit=str(u or q.unit)) for q, u in zip(self, entries, strict=True))
 
-    def with_quantities(self, quantities: Iterable[Quantity]) -> "Outputs":
+    def with_quantities(self, quantities: Iterable[Quantity]) -> Outputs:
         """They may have other shapes, if they are a dict's or if a table only changes its number of rows."""
         quantities = tuple(quantities)
         if self.shape is None or all(new.shape == old.shape for new, old in zip(quantities, self, strict=True)):

@@ -24,7 +24,7 @@ class Places:
     coordinates: tuple[Array | None, ...]  # (count, dimension) for each axis, or None for an axis of components
 
     @staticmethod
-    def of(quantity: Quantity, fitted: Quantity | None = None) -> "Places":
+    def of(quantity: Quantity, fitted: Quantity | None = None) -> Places:
         """The mesh, times or positions where they are known, and otherwise the indices.
 
         If `quantity` has other positions than a model was `fitted` on, its coordinates are still those of the fit.

@@ -85,7 +85,7 @@ class Quantity:
         mesh = self.axes[axis]
         return np.arange(float(self.layout[axis])) if mesh is None else mesh.coordinate
 
-    def on(self, mesh: Any) -> "Quantity":
+    def on(self, mesh: Any) -> Quantity:
         """The quantity on a `Mesh` or positions, or on a tuple of those and None, one for each leading axis."""
         if mesh is None:
             return self
@@ -109,7 +109,7 @@ class Quantity:
                     raise InputError(f"Axis {k} of {self.name or 'the fields'}, {self.shape}: {error}") from None
         return replace(self, layout=layout, axes=(*meshes, *[None] * (len(layout) - len(meshes))))
 
-    def with_axis(self, axis: int, mesh: Mesh) -> "Quantity":
+    def with_axis(self, axis: int, mesh: Mesh) -> Quantity:
         """With another mesh along one axis of `layout`."""
         layout = (*self.layout[:axis], mesh.count(), *self.layout[axis + 1 :])
         axes = (*self.axes[:axis], mesh, *self.axes[axis + 1 :])

@@ -52,7 +52,7 @@ class Basis:
         """Rows whose Euclidean norms are the V-norms of `coordinates @ vectors`."""
         return coordinates if self.metric is None else coordinates @ self.metric
 
-    def leading(self, rank: int) -> "Basis":
+    def leading(self, rank: int) -> Basis:
         # A view would keep the dropped vectors alive, and a copy of most of them would double the memory.
         vectors = self.vectors[:rank].copy() if 4 * rank < len(self.vectors) else self.vectors[:rank]
         return replace(self, vectors=vectors, metric=None if self.metric is None else self.metric[:rank])
