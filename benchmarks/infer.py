@@ -1,0 +1,91 @@
+"""Runs and time that `infer` and PyVBMC need for one data set, and how far off each ends.
+
+python benchmarks/infer.py [--only bochner] [--seeds 3] [names…]
+"""
+
+import argparse
+import json
+import tempfile
+import time
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from calibrations import TUNING, UNSEEN
+
+
+def with_bochner(problem, seed):
+    import bochner
+
+    noise = bochner.LogNormal(problem.noise) if problem.relative else problem.noise
+    with tempfile.TemporaryDirectory() as store, ThreadPoolExecutor(1) as one_at_a_time:
+        found = bochner.infer(
+            lambda y: problem.solve(y[None])[0],
+            problem.prior,
+            problem.data,
+            noise,
+            store=store,
+            executor=one_at_a_time,
+            seed=seed,
+        )
+    runs = found.runs
+    return found.mean[0], found.std[0], len(runs) + len(runs.failed), found.reliable[0], np.nansum(runs.seconds)
+
+
+def with_pyvbmc(problem, seed):
+    """In normal scores, since it takes no half-bounded inputs, from a point of the prior's central 68%."""
+    from pyvbmc import VBMC
+
+    np.random.seed(seed)  # noqa: NPY002
+    ones, seconds = np.ones((1, len(problem.prior))), []
+
+    def log_density(scores):
+        started = time.perf_counter()
+        value = problem.log_density(np.reshape(scores, (1, -1)))[0]
+        seconds.append(time.perf_counter() - started)
+        # Its Gaussian process breaks down on huge values, so those far below any posterior's are compressed.
+        return value if value > -1e3 else -1e3 * (1 + np.log(value / -1e3))
+
+    start = np.random.default_rng(seed).uniform(-1, 1, ones.shape)
+    fitted, results = VBMC(log_density, start, -np.inf * ones, np.inf * ones, -ones, ones, {"display": "off"}).optimize()
+    draws = problem.params(fitted.sample(20_000)[0])
+    return draws.mean(axis=0), draws.std(axis=0), len(seconds), results["success_flag"], sum(seconds)
+
+
+METHODS = {"bochner": with_bochner, "pyvbmc": with_pyvbmc}
+
+
+def measured(method, problem, exact, seed):
+    started = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            mean, std, runs, claimed, simulating = METHODS[method](problem, seed)
+        except np.linalg.LinAlgError:
+            if method == "bochner":
+                raise
+            return dict.fromkeys(["runs", "score", "width", "claimed", "seconds"])
+    return {
+        "runs": runs,
+        "score": round(float(np.sqrt(np.mean(((mean - exact[0]) / exact[1]) ** 2))), 3),
+        "width": round(float(np.abs(std / exact[1] - 1).max()), 3),
+        "claimed": bool(claimed),
+        "seconds": round(time.perf_counter() - started - simulating, 1),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", default=["lynx_hare", *UNSEEN])
+    parser.add_argument("--only", choices=list(METHODS))
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    for name in options.names:
+        problem = (TUNING | UNSEEN)[name]()
+        exact = problem.exact()
+        for method in [options.only] if options.only else METHODS:
+            rows = [measured(method, problem, exact, seed) for seed in range(options.seeds)]
+            print(name, method, json.dumps({key: [row[key] for row in rows] for key in rows[0]}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
