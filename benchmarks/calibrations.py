@@ -155,7 +155,10 @@ def ringing():
     t = np.linspace(0, 10, 30)
     prior = {"pitch": between(1, 4), "damping": between(0.02, 0.6), "size": between(0.5, 3), "phase": between(-1, 1)}
     return simulated(
-        lambda y: y[:, 2:3] * np.exp(-y[:, 1:2] * t) * np.cos(y[:, :1] * t + y[:, 3:]), prior, [3.1, 0.2, 1.3, 0.4], 0.05
+        lambda y: y[:, 2:3] * np.exp(-y[:, 1:2] * t) * np.cos(y[:, :1] * t + y[:, 3:]),
+        prior,
+        [3.1, 0.2, 1.3, 0.4],
+        0.05,
     )
 
 

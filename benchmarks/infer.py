@@ -47,7 +47,9 @@ def with_pyvbmc(problem, seed):
         return value if value > -1e3 else -1e3 * (1 + np.log(value / -1e3))
 
     start = np.random.default_rng(seed).uniform(-1, 1, ones.shape)
-    fitted, results = VBMC(log_density, start, -np.inf * ones, np.inf * ones, -ones, ones, {"display": "off"}).optimize()
+    fitted, results = VBMC(
+        log_density, start, -np.inf * ones, np.inf * ones, -ones, ones, {"display": "off"}
+    ).optimize()
     draws = problem.params(fitted.sample(20_000)[0])
     return draws.mean(axis=0), draws.std(axis=0), len(seconds), results["success_flag"], sum(seconds)
 

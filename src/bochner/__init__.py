@@ -32,10 +32,15 @@ if TYPE_CHECKING:
     from bochner.data.readers.runs import read_runs as read_runs
     from bochner.data.runs import RunTable as RunTable
     from bochner.inverse.amortized.datamap import DataMap as DataMap
-    from bochner.inverse.posterior import Estimate as Estimate
+    from bochner.inverse.estimate import Estimate as Estimate
+    from bochner.inverse.inverting import invert as invert
     from bochner.inverse.posterior import Posterior as Posterior
-    from bochner.inverse.posterior import invert as invert
-    from bochner.inverse.problem.likelihoods import Laplace as Laplace
+    from bochner.inverse.problem.noise import Discrepancy as Discrepancy
+    from bochner.inverse.problem.noise import Gaussian as Gaussian
+    from bochner.inverse.problem.noise import Laplace as Laplace
+    from bochner.inverse.problem.noise import LogNormal as LogNormal
+    from bochner.inverse.problem.noise import Poisson as Poisson
+    from bochner.inverse.problem.noise import StudentT as StudentT
     from bochner.loading import load as load
     from bochner.methods.settings import Lasso as Lasso
     from bochner.methods.settings import Network as Network
@@ -69,8 +74,10 @@ _HOMES = {
     "spaces.outputs.mesh": ["Mesh"],
     "data.runs": ["RunTable"],
     "loading": ["load"],
-    "inverse.posterior": ["invert", "Posterior", "Estimate"],
-    "inverse.problem.likelihoods": ["Laplace"],
+    "inverse.inverting": ["invert"],
+    "inverse.posterior": ["Posterior"],
+    "inverse.estimate": ["Estimate"],
+    "inverse.problem.noise": ["Gaussian", "LogNormal", "StudentT", "Laplace", "Poisson", "Discrepancy"],
     "inverse.amortized.datamap": ["DataMap"],
     "campaign.running": ["run"],
     "adaptive.learning": ["learn"],

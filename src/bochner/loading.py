@@ -73,7 +73,7 @@ MAPS = (
     *(elementary.Affine, elementary.Chain, elementary.Sum, elementary.Exp, elementary.Quotient, elementary.Root),
     *(elementary.Indicators, Warp, Polynomials, Perceptron, kernels.RadialKernel, kernels.ProductKernel),
     *(rational.System, rational.Coupling, rational.AffineCoupling, rational.SymmetricSystem, relu.Network),
-    *(FieldNetwork, AtPlaces, elementary.Concatenation, Continued),
+    *(FieldNetwork, AtPlaces, elementary.Concatenation, Continued, elementary.Log),
 )
 MODELS = (
     Model,

@@ -1,17 +1,17 @@
 """Simulation-based calibration: where the truth falls in the posterior should be uniform."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from bochner import progress
 from bochner.arrays import Array
 from bochner.errors import InputError
+from bochner.inverse.estimate import Estimate
 from bochner.inverse.problem.sensors import Sensors
-from bochner.inverse.samplers.solving import FEWEST, Solver
-from bochner.inverse.samplers.weighted import resampled
+from bochner.inverse.samplers.solving import Solver
 
 DRAWS = 1_000
 
@@ -42,30 +42,35 @@ class Calibration:
         )
 
 
-def calibration(solver: Solver, count: int, runs: Any, level: float) -> Calibration:
+def calibration(
+    solver: Solver, expect: Callable[[Array], Estimate], count: int, runs: Any, level: float
+) -> Calibration:
     if not 0 < level < 1:
         raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level}.")
-    forward, rng = solver.forward, np.random.default_rng([solver.seed, 1])
+    forward, rng, width = solver.forward, np.random.default_rng([solver.seed, 1]), len(solver.forward.names)
     if runs is None:
-        observed, features = forward.at(special.ndtr(rng.standard_normal((2 * count + 8, len(forward.prior.laws)))))
-        truth, noise = forward.quantities(features), solver.noise
+        observed, features = forward.at(rng.standard_normal((2 * count + 8, forward.dimension)))
+        truth, noise = forward.quantities(features)[:, :width], solver.noise
         truth = truth + forward.qoi_error * rng.standard_normal(truth.shape)
     else:
-        noise, form = solver.given, f"sensor values (n, {forward.sensors.count}) and QoI (n, {len(forward.names)})"
+        noise, form = solver.given, f"sensor values (n, {forward.sensors.count}) and QoI (n, {width})"
         try:
-            observed, truth = forward.sensors.rows(runs[0]), Sensors(len(forward.names), forward.names).rows(runs[1])
+            observed, truth = forward.sensors.rows(runs[0]), Sensors(width, forward.names).rows(runs[1])
         except InputError as error:
             raise InputError(f"runs must be {form}: {error}") from None
         if len(truth) != len(observed):
             raise InputError(f"runs must be {form}, with the same n.")
+        observed = np.log(np.where(observed > 0, observed, np.nan)) if forward.logarithmic else observed
     rows = np.flatnonzero(np.isfinite(observed).all(axis=1))[:count]
-    ranks, reliable = np.empty((len(rows), truth.shape[1])), np.empty(len(rows), bool)
-    for k, datum in enumerate(observed[rows] + noise.draw(len(rows), rng)):
+    data = noise.draw(observed[rows], forward.noise_at(rng.standard_normal((len(rows), forward.dimension))), rng)
+    ranks, reliable = np.empty((len(rows), width)), np.empty(len(rows), bool)
+    for k, datum in enumerate(np.exp(data) if forward.logarithmic else data):
+        estimate = expect(datum[None])
         progress.note(f"simulated data set {k + 1} of {len(rows)}")
-        sample = solver.weighted_sample(datum)[0]
-        drawn = forward.quantities(sample.features[resampled(sample.weights, DRAWS, rng)])
+        sample = estimate.source.solution(0).sample
+        drawn = forward.quantities(sample.features[sample.picks(DRAWS, k)])[:, :width]
         drawn = drawn + forward.qoi_error * rng.standard_normal(drawn.shape)
         below, equal = (drawn < truth[rows[k]]).mean(axis=0), (drawn == truth[rows[k]]).mean(axis=0)
-        ranks[k], reliable[k] = below + rng.random() * equal, sample.converged and sample.size >= FEWEST
+        ranks[k], reliable[k] = below + rng.random() * equal, estimate.reliable[0]
     ranks[:, np.ptp(truth[rows], axis=0) == 0] = np.nan
     return Calibration(ranks, reliable, level)

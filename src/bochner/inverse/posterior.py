@@ -1,86 +1,35 @@
-"""`invert`, and the posterior that it returns."""
+"""The posterior for any data, which `invert` returns."""
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from numbers import Integral
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse, special
 from threadpoolctl import threadpool_limits
 
 from bochner import progress
-from bochner.analysis.sampling import check_distribution
-from bochner.arrays import Array, blocks
-from bochner.data.runs import RunTable
+from bochner.arrays import Array, blocks, squares
 from bochner.errors import InputError, checked_count, listing, warn
-from bochner.files import PathLike
 from bochner.inverse.amortized.boxes import Box, lipschitz
 from bochner.inverse.amortized.building import amortize
 from bochner.inverse.amortized.datamap import DataMap
 from bochner.inverse.calibration import Calibration, calibration
-from bochner.inverse.problem.distilling import SLOW, distilled
-from bochner.inverse.problem.forward import of_model, of_solver
-from bochner.inverse.problem.likelihoods import Laplace, checked_noise
-from bochner.inverse.problem.sensors import DataLike, Sensors
+from bochner.inverse.estimate import MOST_DRAWS, NOTED, Estimate, Figures, Source
+from bochner.inverse.problem.sensors import DataLike
+from bochner.inverse.problem.target import Target, as_modelled
+from bochner.inverse.reliability import LARGEST_SHIFT, Effect, effect_of_error, reason_for_doubt
 from bochner.inverse.samplers.solving import FEWEST, Solver
-from bochner.inverse.samplers.stored import Direct
-from bochner.inverse.samplers.weighted import resampled
-from bochner.model.model import Model
-from bochner.names import find_names, named_columns
-from bochner.spaces.inputs.joint import Inputs, InputsLike, PointsLike, as_inputs
-from bochner.spaces.outputs.weights import as_weights
-from bochner.surrogate.fitting import EffortName, fit, gathered
-from bochner.surrogate.surrogate import Surrogate
+from bochner.inverse.samplers.stored import error_share
+from bochner.inverse.samplers.weighted import Moments, WeightedSample
+from bochner.inverse.solution import Solution
 
-MOST_DRAWS = 10_000_000
-# A matrix on the flat outputs, names of outputs, or a dict of matrices by quantity.
-type ReadingLike = ArrayLike | sparse.sparray | sparse.spmatrix | Sequence[str] | Mapping[str, Any]
-
-
-@dataclass(frozen=True, repr=False)
-class Estimate:
-    """Posterior moments, with one row for each of n data sets and one column for each of q quantities of interest.
-
-    Attributes
-    ----------
-    mean, std : array (n, q)
-    error : array (n, q)
-        Of `mean`: one standard error of the sampling, with the effect of a surrogate's error.
-    log_evidence : array (n,)
-    reliable : bool array (n,)
-    names, notes : tuple of str
-
-    Examples
-    --------
-    >>> estimate = post.expect([2.0, 0.6])
-    >>> estimate.names, estimate.reliable
-    (('rate', 'size'), array([ True]))
-    """
-
-    mean: Array
-    std: Array  # the posterior's standard deviation
-    error: Array  # of `mean`: one standard error of the sampling, and the effect of a surrogate's error
-    log_evidence: Array  # (n,)
-    reliable: Array  # (n,)
-    names: tuple[str, ...]
-    notes: tuple[str, ...]
-
-    def __repr__(self) -> str:
-        lines, width = [], max(map(len, self.names))
-        for row in range(min(len(self.mean), 3)):
-            verdict = "" if self.reliable[row] else ", NOT RELIABLE"
-            lines.append(f"data set {row + 1}: log evidence {self.log_evidence[row]:.2f}{verdict}")
-            for name, *figures in zip(self.names[:10], self.mean[row], self.std[row], self.error[row], strict=False):
-                lines.append("  {:{}}  {:.5g} ± {:.3g}  (numerical error {:.1g})".format(name, width, *figures))
-            if len(self.names) > 10:
-                lines.append(f"  and {len(self.names) - 10} more")
-        if len(self.mean) > 3:
-            lines.append(f"and {len(self.mean) - 3} more data sets")
-        return "\n".join(lines + [f"note    {note}" for note in self.notes])
+# A surrogate whose every held-out error is below this many deviations of the noise needs no closer look.
+NEGLIGIBLE = 0.1
+# A posterior is computed this many times at most, each time with the surrogate's error where the last one lay.
+MOST_PASSES = 3
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,7 +45,6 @@ class Posterior:
     """
 
     solver: Solver
-    direct: Direct | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -105,11 +53,8 @@ class Posterior:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = [
-            f"The simulator fails on part of the prior ({cause}). The result is conditional on success."
-            for cause in self.solver.forward.failures[:1]
-        ]
-        if self.solver.surrogate_share > 0.5:
+        notes = [f"{cause}. The result is conditional on success." for cause in self.solver.forward.failures[:1]]
+        if self._error_share > 0.5:
             notes.append("The surrogate's error is larger than the noise, so more runs would sharpen the posterior.")
         return tuple(notes)
 
@@ -129,29 +74,16 @@ class Posterior:
         >>> post.expect([[2.0, 0.6], [2.5, np.nan]]).mean[:, 1].round(1)
         array([2. , 2.5])
         """
-        solver, forward = self.solver, self.solver.forward
-        data = forward.sensors.rows(data)
-        mean, std, error = np.empty((3, len(data), len(self.names)))
-        evidence, reliable = np.empty(len(data)), np.empty(len(data), dtype=bool)
         with self._working():
-            for part in blocks(len(data), 40 + forward.sensors.count + 4 * len(self.names)):
-                rows = np.arange(part.start, part.stop)
-                if self.direct is not None:
-                    found = self.direct.moments(data[rows])
-                    better = found.converged & (found.size > max(FEWEST, 1 / max(solver.surrogate_share, 1e-9)))
-                    done, rows = rows[better], rows[~better]
-                    mean[done], std[done] = found.mean[better], np.sqrt(found.variance[better])
-                    error[done] = std[done] / np.sqrt(found.size[better, None])
-                    evidence[done], reliable[done] = found.log_evidence[better], True
-                found = solver.moments(data[rows])
-                mean[rows], std[rows], error[rows] = solver.estimates(found)
-                evidence[rows], reliable[rows] = found.log_evidence, found.converged & (found.size >= FEWEST)
-        if not reliable.all():
-            _warn_unreliable(f"rows {listing(np.flatnonzero(~reliable))} (counted from 0) are")
-        return Estimate(mean, std, error, evidence, reliable, self.names, self.notes)
+            estimate = self._estimate(self.solver.forward.sensors.rows(data))
+        if len(doubtful := np.flatnonzero(~estimate.reliable)):
+            subject = f"rows {listing(doubtful)} (counted from 0)" if len(estimate.mean) > 1 else "these data"
+            first = f"Row {doubtful[0]}: " if len(doubtful) > 1 else ""
+            warn(f"The results for {subject} are not reliable. {first}{estimate.reasons[doubtful[0]]}")
+        return estimate
 
     def sample(self, data: DataLike, n: int = 1_000) -> Array:
-        """Draws of the inputs for one data set.
+        """Draws of the inputs for one data set: `expect(data).sample(n)`.
 
         Parameters
         ----------
@@ -161,7 +93,7 @@ class Posterior:
         Returns
         -------
         array (n, d)
-            As `Inputs.sample` gives them. ArviZ takes `draws[None]` as one chain.
+            As `Inputs.sample` gives them.
 
         Examples
         --------
@@ -171,16 +103,7 @@ class Posterior:
         rows, n = self.solver.forward.sensors.rows(data), checked_count(n, "n", MOST_DRAWS)
         if len(rows) != 1:
             raise InputError(f"sample takes one data set, but data has {len(rows)} rows.")
-        with self._working():
-            sample, sampler = self.solver.weighted_sample(rows[0])
-            rng = np.random.default_rng(self.solver.seed)
-            if not (sample.converged and sample.size >= FEWEST):
-                _warn_unreliable("these data are")
-            if sampler is None:
-                scores = sample.scores[rng.permutation(resampled(sample.weights, n, rng))].astype(float)
-            else:
-                scores = np.vstack([sampler.draws(sample, part.stop - part.start) for part in blocks(n, 1, 20_000)])
-        return self.solver.forward.prior.decode(self.solver.forward.params(special.ndtr(scores)))
+        return self.expect(rows).sample(n)
 
     def amortize(
         self,
@@ -243,7 +166,7 @@ class Posterior:
         (10, 2)
         """
         with self._working():
-            return calibration(self.solver, checked_count(n, "n", MOST_DRAWS), runs, level)
+            return calibration(self.solver, self._estimate, checked_count(n, "n", MOST_DRAWS), runs, level)
 
     def lipschitz(self, radius: float, centre: Any = 0.0) -> Array:
         """Proposition 4.2's Lipschitz constant of the map from data to posterior means.
@@ -266,9 +189,85 @@ class Posterior:
         with self._working():
             return lipschitz(self.solver, self._box(radius, centre))
 
+    def _estimate(self, given: Array) -> Estimate:
+        solver, forward = self.solver, self.solver.forward
+        data, figures = as_modelled(given, forward, solver.given), Figures.empty(forward, len(given))
+        levels, sampled = np.zeros(len(data), int), dict[int, Solution]()
+        for part in blocks(len(data), 40 + forward.sensors.count + 4 * len(self.names)):
+            found = solver.moments(data[part])
+            effect = self._small_effect(found)
+            evidence = found.log_evidence, found.size**-0.5
+            figures.put(part, found.mean, found.variance, found.size, evidence, effect)
+            is_clear = found.resolved & found.explained & (found.size >= FEWEST) & (self._largest_error < NEGLIGIBLE)
+            is_clear &= (effect.own**2 <= NEGLIGIBLE**2 * found.variance).all(axis=1)
+            for k in np.flatnonzero(~is_clear).tolist():
+                progress.note(f"data set {(row := part.start + k) + 1:,} of {len(data):,}")
+                levels[row], kept = self._examined(data[row], found, k, figures, row)
+                if kept is not None and row < NOTED:
+                    sampled[row] = kept
+
+        @lru_cache(NOTED)
+        def solution(row: int) -> Solution:
+            own = solver.at_level(levels[row])
+            if row in sampled:
+                return sampled[row]
+            moments, target = own.moments(data[[row]]), own.target(data[row])
+            return _solution(own, target, own.weighted_sample(target, moments.tier[0], moments.resolved[0]))
+
+        source = Source(forward, given, solution, lambda row: solver.at_level(levels[row]).noise)
+        return Estimate(**figures.fields(source, self.notes))
+
+    def _examined(
+        self, datum: Array, found: Moments, k: int, figures: Figures, row: int
+    ) -> tuple[int, Solution | None]:
+        """Fill in one row, whose moments by the prior's points are row k of `found`. Returns the level of the
+        surrogate's error that it ends with, and its solution if that took a sampler."""
+        solver = self.solver
+        for passes in range(1, MOST_PASSES + 1):
+            target, tier, resolved = solver.target(datum), found.tier[k], found.resolved[k]
+            if resolved:
+                solution = _solution(solver, target, solver.rough_sample(target, tier, found.size[k]))
+            else:
+                solution = _solution(solver, target, solver.weighted_sample(target, tier, resolved))
+            effect = effect_of_error(solution, solver.given)
+            # The level matters little while the error is small, and a factor of two in it hardly at all.
+            is_settled = effect.size < LARGEST_SHIFT / 2 or abs(effect.level - solver.level) < 1 + (passes > 1)
+            if is_settled or passes == MOST_PASSES or solver.noise is solver.given:
+                break
+            solver = self.solver.at_level(effect.level)
+            found, k = solver.moments(datum[None]), 0
+        if resolved:
+            evidence = found.log_evidence[k], found.size[k] ** -0.5
+            figures.put(row, found.mean[k], found.variance[k], found.size[k], evidence, effect)
+        else:
+            figures.put_solution(row, solution, effect)
+        figures.reasons[row] = reason_for_doubt(solution, effect, found.size[k] if resolved else solution.sample.size)
+        return solver.level, None if resolved else solution
+
+    def _small_effect(self, found: Moments) -> Effect:
+        """Of a surrogate's usual error. It moves no mean by more than the root of its share, in deviations."""
+        std, forward = np.sqrt(found.variance), self.solver.forward
+        return Effect(np.sqrt(self._error_share) * std, forward.padded(forward.qoi_error), std, self._error_share**0.5)
+
+    @cached_property
+    def _error_share(self) -> float:
+        return error_share(self.solver)
+
+    @cached_property
+    def _largest_error(self) -> float:
+        """Of the held-out runs, in deviations of the noise."""
+        error = self.solver.forward.error
+        return (
+            0.0 if error is None else float(np.sqrt(squares(error.at_sensors @ self.solver.weighing(0).whiten).max()))
+        )
+
     def _box(self, radius: Any, centre: Any) -> Any:
         if radius is None:
             return None
+        if self.solver.forward.logarithmic:
+            raise InputError(
+                "A radius needs additive noise. With LogNormal noise the domain is where simulated data fall."
+            )
         sensors = self.solver.forward.sensors
         return Box.of(sensors.in_order(radius, "radius"), sensors.in_order(centre, "centre"), sensors.count)
 
@@ -286,131 +285,6 @@ class Posterior:
         return f"Posterior({len(forward.prior)} inputs, {forward.sensors.count} sensors, {len(self.names)} quantities)"
 
 
-def _warn_unreliable(subject: str) -> None:
-    warn(
-        f"The results for {subject} not reliable: the model cannot produce such data with this prior and noise, "
-        "or the sampler did not settle."
-    )
-
-
-def invert(
-    forward: Surrogate[Any] | Callable[[Array], Any] | RunTable | PathLike | tuple[PointsLike, Any],
-    prior: InputsLike | None = None,
-    observe: ReadingLike | Callable[[Any], Any] | None = None,
-    noise: ArrayLike | Mapping[str, float] | Laplace | None = None,
-    qoi: ReadingLike | Callable[[Array, Any], Any] | None = None,
-    seed: int = 0,
-    *,
-    points: int | None = None,
-    names: Sequence[str] | None = None,
-    sensors: Sequence[str] | None = None,
-    effort: EffortName = "normal",
-) -> Posterior:
-    """The posterior for data = observe(forward(y)) + noise, where y has the distribution `prior`.
-
-    Parameters
-    ----------
-    forward : Surrogate, callable or stored runs
-        A callable takes (n, d) points to n fields. Stored runs are a run table, a path or a pair (params, values).
-        Where runs fail the prior is cut off, and the result says so.
-    prior : optional
-        As `inputs` in `fit`. By default the inputs of the surrogate or the store.
-    observe : matrix (sensors, K), names of outputs, dict of matrices by quantity, or callable, optional
-        A callable takes a batch of fields. By default every output is a sensor.
-    noise : float, array (sensors,), covariance (sensors, sensors), dict by sensor, or Laplace
-        A number is a standard deviation. A surrogate's own error is added to it.
-    qoi : "field", any form of `observe`, or callable (params, fields) → (n, q), optional
-        What to estimate. By default the inputs, with a probability for each value of a category.
-    seed : int
-    points : int, optional
-        How many points of the prior to evaluate, a power of 2. By default 16,384 at first, and more as needed.
-    names, sensors : list of str, optional
-        Of the quantities of interest, and of the sensors. Labelled data and noise are matched to the sensors by name.
-    effort : {"quick", "normal", "thorough"}
-        Of the fit to stored runs, which serves wherever the runs themselves are too few.
-
-    Returns
-    -------
-    Posterior
-
-    Examples
-    --------
-    The examples of `Posterior` and `DataMap` use this posterior.
-
-    >>> post = bochner.invert(s, observe=np.eye(50)[[0, -1]], noise=0.1, sensors=["start", "end"], points=2**14)
-    >>> post.expect({"end": 0.6, "start": 2.0}).mean.round(1)
-    array([[1.2, 2. ]])
-    """
-    if noise is None:
-        raise InputError("noise is required: the standard deviation of the sensors' error, or its covariance.")
-    seed, runs = checked_count(seed, "seed", least=0), None
-    if points is not None and not (
-        isinstance(points, Integral) and 2**10 <= points <= 2**24 and points.bit_count() == 1
-    ):
-        raise InputError(f"points must be a power of 2 from 1,024 to 16,777,216, not {points!r}.")
-    laws = None if prior is None else as_inputs(prior)
-    if isinstance(forward, str | os.PathLike | tuple | RunTable):
-        if isinstance(forward, tuple) and len(forward) != 2:
-            raise InputError("Stored runs must be a pair (params, values).")
-        params, values = forward if isinstance(forward, tuple) else (forward, None)
-        runs = gathered(params, values, laws)
-        forward = _fitted(runs, laws, observe, noise, effort, seed)
-    if isinstance(forward, Surrogate):
-        model = of_model(forward.model, _prior_for(forward.model, laws), observe, qoi)
-    elif not callable(forward):
-        raise InputError(f"forward must be a surrogate, a function or stored runs, not {type(forward).__name__}.")
-    elif (own := laws or getattr(forward, "inputs", None)) is None:
-        raise InputError("A solver needs a prior: a list, or a dict by name, of (low, high) or distributions.")
-    else:
-        model = of_solver(forward, as_inputs(own), observe, qoi)
-    if not model.prior.laws:
-        raise InputError("Every input of the prior is fixed, so there is nothing to infer.")
-    if names is not None:
-        if len(names) != len(model.names):
-            raise InputError(f"names has {len(names)} entries, but there are {len(model.names)} quantities.")
-        model = replace(model, names=tuple(map(str, names)))
-    if sensors is not None:
-        if len(sensors) != model.sensors.count:
-            raise InputError(f"sensors has {len(sensors)} names, but there are {model.sensors.count} sensors.")
-        named = Sensors(len(sensors), tuple(map(str, sensors)), strict=True)
-        model = replace(model, readings=replace(model.readings, sensors=named))
-    likelihood = checked_noise(noise, model.sensors)
-    if isinstance(forward, Surrogate) and forward.model.cost > SLOW and points is None:
-        with progress.showing("Speeding up the surrogate"):
-            model = distilled(model, likelihood, seed)
-    posterior = Posterior(
-        Solver(model, likelihood, seed, points), None if runs is None else Direct.of(runs, model, likelihood)
-    )
-    if model.failures:
-        warn(posterior.notes[0])
-    return posterior
-
-
-def _fitted(
-    runs: RunTable, prior: Inputs | None, observe: Any, noise: Any, effort: EffortName, seed: int
-) -> Surrogate[Any]:
-    """A fit takes a while, so the noise is checked first."""
-    if not callable(observe) and named_columns(getattr(noise, "scale", noise)) is None:
-        count = runs.outputs.size if observe is None else as_weights(observe, runs.outputs, "observe").matrix.shape[0]
-        checked_noise(noise, Sensors(count))
-    inputs = runs.inputs
-    if inputs is None and prior is not None and not prior.outside(prior.table(runs.params, "params")):
-        inputs = prior
-    return fit(runs, None, inputs, effort=effort, seed=seed, drop_failed=True)
-
-
-def _prior_for(model: Model, prior: Inputs | None) -> Inputs:
-    """The prior with its inputs in the model's order. A `Curve()` in it stands for the model's own."""
-    inputs = model.inputs
-    if prior is None:
-        check_distribution(inputs, model.sample.points)
-        return inputs
-    if len(prior) != len(inputs):
-        raise InputError(f"prior has {len(prior)} inputs, but the surrogate has {len(inputs)}.")
-    if prior.named and (inputs.named or all(find_names(inputs.names, prior.names))):
-        prior = prior.reordered(inputs.names, "prior")
-    marginals = [given if given.width else own for given, own in zip(prior.marginals, inputs.marginals, strict=True)]
-    prior = replace(prior, marginals=marginals, names=prior.names if prior.named else inputs.names, groups=None)
-    if beyond := inputs.outside(inputs.recoded(prior.from_reference(prior.sample_reference(1_000)), prior)):
-        warn(f"The prior reaches outside the surrogate's inputs, where it extrapolates: {beyond}.")
-    return prior
+def _solution(solver: Solver, target: Target, sample: WeightedSample) -> Solution:
+    chains = partial(solver.chains, target, sample.is_sharp)
+    return Solution(target, sample, solver.seed, None if solver.runs_only else chains)

@@ -87,6 +87,14 @@ class Exp(Map):
         return ENTRYWISE_COST * self.ceiling.size
 
 
+@record("log")
+class Log(Map):
+    cost = ENTRYWISE_COST
+
+    def apply(self, xp: Any, x: Tensor) -> Tensor:
+        return xp.log(xp.maximum(x, 1e-300))
+
+
 @record("quotient")
 class Quotient(Map):
     """The other columns over the first."""

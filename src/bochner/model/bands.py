@@ -69,8 +69,11 @@ class Band:
     def half_width(self, points: Array, predicted: Array, level: float) -> Array:
         return np.outer(np.interp(level, BAND_LEVELS, self.quantiles) * self.scale(points, predicted), self.spread)
 
-    def scale(self, points: Array, predicted: Array) -> Array:
-        apart = 0.0 if self.disagreement is None else self.disagreement.at(points, predicted)
+    def scale(self, points: Array, predicted: Array, held_out: Array | None = None) -> Array:
+        """`held_out` are the rows of runs, if the points are those: rivals agree on a run that they have seen."""
+        apart: Array | float = 0.0
+        if (rivals := self.disagreement) is not None:
+            apart = rivals.at(points, predicted) if held_out is None else rivals.at_runs[held_out]
         fitted = np.exp(_regressors(points, predicted, self.centre, self.stretch) @ self.slopes)
         return np.hypot(fitted, self.typical * np.hypot(apart, self._outside(points, predicted)))
 
@@ -79,9 +82,9 @@ class Band:
         if self.box is None:
             return 0.0
         excess = np.sqrt(squares((points - np.clip(points, *self.box)) * self.stretch))
-        return np.minimum(
-            np.expm1(np.minimum(GROWTH * excess, 50)), np.sqrt(1 + squares(predicted)) / (self.error + 1e-16)
-        )
+        grown: Array = np.expm1(np.minimum(GROWTH * excess, 50))
+        most: Array = np.sqrt(1 + squares(predicted)) / (self.error + 1e-16)
+        return np.minimum(grown, most)
 
 
 def _regressors(points: Array, predicted: Array, centre: Array, stretch: Array) -> Array:

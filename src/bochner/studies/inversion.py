@@ -10,8 +10,9 @@ import numpy as np
 from bochner import problems
 from bochner.inverse.amortized.boxes import Box
 from bochner.inverse.amortized.constructed import Construction
-from bochner.inverse.posterior import Posterior, invert
-from bochner.inverse.problem.likelihoods import Laplace
+from bochner.inverse.inverting import invert
+from bochner.inverse.posterior import Posterior
+from bochner.inverse.problem.noise import Laplace
 from bochner.report.style import panels, styled
 from bochner.spaces.inputs.joint import Inputs
 from bochner.studies.notebook import Finding, Notebook, Result, Row, column, curves, slope, where

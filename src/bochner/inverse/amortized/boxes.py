@@ -66,6 +66,7 @@ class Box:
 
 def lipschitz(solver: Solver, box: Box) -> Array:
     """C_Lip·(E|φ|/Z_min + Z′_max/Z_min²), with the extremes taken over 2,000 points of the ball and its surface."""
+    steepest = solver.noise.steepest
     rng, weighing = np.random.default_rng(solver.seed), solver.weighing(min(1, len(solver.sizes) - 1))
     directions = rng.standard_normal((2_000, len(box.centre)))
     reach = np.minimum(2 * rng.random(len(directions)), 1) / np.sqrt(squares(directions))
@@ -75,4 +76,4 @@ def lipschitz(solver: Solver, box: Box) -> Array:
     with np.errstate(over="ignore", divide="ignore"):
         largest = (np.log(np.abs(forward.quantities(found.mean))) + found.log_evidence[:, None]).max(axis=0)
         terms = special.logsumexp([np.log(typical) - least, largest - 2 * least], axis=0)
-        return np.exp(np.log(solver.noise.steepest) + solver.noise.log_peak + terms)
+        return np.exp(np.log(steepest) + solver.noise.log_peak + terms)

@@ -17,7 +17,7 @@ from bochner.inverse.problem.likelihoods import GaussianNoise
 from bochner.inverse.samplers.quadrature import Weighing
 from bochner.inverse.samplers.solving import FEWEST, Solver
 from bochner.maps.base import Map, in_blocks
-from bochner.maps.elementary import Affine, Exp, Root, chain
+from bochner.maps.elementary import Affine, Exp, Log, Root, chain
 from bochner.maps.region import Region
 from bochner.model.model import EVALUATED
 from bochner.relu.arithmetic import checked_tolerance
@@ -64,19 +64,20 @@ def amortize(solver: Solver, method: str, box: Box | None, degree: Any, tol: Any
         raise InputError(f"method must be one of auto, {listing([*CONSTRUCTED, *TRAINED])}, not {method!r}.")
     if method in CONSTRUCTED and not serves:
         raise InputError(
-            f"The {method} map of Herrmann et al. needs Gaussian noise and at most {max(HIGHEST_DEGREE)} sensors, but "
-            f"there are {sensors} with {type(solver.noise).__name__.removesuffix('Noise')} noise. Use method='network'."
+            f"The {method} map of Herrmann et al. needs Gaussian noise of known size and at most {max(HIGHEST_DEGREE)} "
+            f"sensors, but there are {sensors} with {type(solver.noise).__name__.removesuffix('Noise')} noise. Use "
+            "method='network'."
         )
     if (degree is not None or tol is not None) and method not in CONSTRUCTED:
         raise InputError(f"degree and tol belong to the methods {listing(CONSTRUCTED)}.")
     degree = None if degree is None else checked_count(degree, "degree", HIGHEST_DEGREE[sensors])
     tol = TOLERANCE if tol is None else checked_tolerance(tol)
 
-    first = solver.quadrature(0)
-    simulated = first.predicted[rng.integers(len(first), size=2**15)] + solver.noise.draw(2**15, rng)
+    first = solver.weighing(0)
+    simulated = first.simulated(rng.integers(len(first.order), size=2**15), rng)
     built = None
     if method in CONSTRUCTED or (method == "auto" and serves and sensors < 3):
-        domain = box or Box.around(simulated, solver.noise.whiten)
+        domain = box or Box.around(simulated, first.whiten)
         inside = simulated[np.abs(domain.to_cube(simulated)).max(axis=1) <= 1]
         tests = domain.points(4 * TESTS, rng) if box else inside[: 2 * TESTS]
         try:
@@ -89,21 +90,28 @@ def amortize(solver: Solver, method: str, box: Box | None, degree: Any, tol: Any
         built = network if built is None or network.score < built.score else built
     if built.score > POOR and degree is None:
         warn(f"The map errs by {built.score:.2g} posterior deviations. Use `expect` where that matters.")
+    if solver.forward.logarithmic:
+        mean, spread, view = (chain(Log(), own) for own in (built.mean, built.spread, built.view))
+        built = replace(built, mean=mean, spread=spread, view=view, examples=np.exp(built.examples))
     return replace(built, notes=notes, sensors=solver.forward.sensors.names or ())
 
 
 def _reference(solver: Solver, data: Array, boxed: bool) -> Reference:
     """In a box, which reaches where no data fall, the reference is the largest quadrature."""
+    forward, width = solver.forward, len(solver.forward.names)
     if boxed:
-        found, weights = solver.weighing(-1).moments(data, solver.vectors, windowed=False), np.ones(len(data))
+        found, weights = solver.weighing(-1).moments(data, forward.vectors, windowed=False), np.ones(len(data))
     else:
-        found = solver.moments(data, temper=False)
-        hard, weights = np.flatnonzero(found.size < 400), (found.size >= 400).astype(float)
-        found.put(hard[:MOST_TEMPERED], solver.moments(data[hard[:MOST_TEMPERED]]))
+        found = solver.moments(data)
+        weights = (found.resolved | (found.size >= 400)).astype(float)
+        for row in (hard := np.flatnonzero(weights == 0))[:MOST_TEMPERED]:
+            found.put_sample(
+                row, solver.weighted_sample(solver.target(data[row]), found.tier[row], False), forward.vectors
+            )
         weights[hard[:MOST_TEMPERED]] = max(1, len(hard) / MOST_TEMPERED)
-    rows, forward = weights > 0, solver.forward
-    std = np.sqrt(found.variance[rows] + forward.qoi_error**2)
-    return Reference(data[rows], forward.quantities(found.mean[rows]), std, weights[rows])
+    rows = weights > 0
+    std = np.sqrt(found.variance[rows, :width] + forward.qoi_error**2)
+    return Reference(data[rows], forward.quantities(found.mean[rows])[:, :width], std, weights[rows])
 
 
 def _narrowed(solver: Solver, weighing: Weighing) -> tuple[Weighing, Affine, Map]:
@@ -112,7 +120,8 @@ def _narrowed(solver: Solver, weighing: Weighing) -> tuple[Weighing, Affine, Map
     A field's features are turned so that they are uncorrelated both in the prior and in the posterior of a linear
     model. Their variances then give the field's.
     """
-    forward, count = solver.forward, solver.forward.features
+    forward, count = solver.forward, solver.forward.features - len(solver.forward.unknown_names)
+    weighing = replace(weighing, centred=weighing.centred[:, :count], middle=weighing.middle[:count])
     output: Any = forward.expand or Affine(np.eye(min(count, MOST_FEATURES)))
     if forward.expand or count > MOST_FEATURES:
         rows = slice(None, None, max(1, len(weighing.white) // 8_192))
@@ -142,9 +151,9 @@ def _trained(solver: Solver, activation: str, box: Box | None, simulated: Array,
     mean, spread = chain(mean, output), chain(variance, to_std)
     if box is None:
         view, region = Affine(np.eye(simulated.shape[1])), Region.of(examples.data)
-        observed = solver.forward.at(rng.random((2 * TESTS, len(solver.forward.prior.laws))))[0]
-        tests = observed + solver.noise.draw(len(observed), rng)
-        tests = tests[region.excess(tests) <= 1][:TESTS]
+        observed, features = solver.forward.at(rng.standard_normal((2 * TESTS, solver.forward.dimension)))
+        tests = solver.noise.draw(observed, solver.forward.noise_in(features), rng)
+        tests = tests[region.excess(tests) <= 1][: TESTS if solver.noise.is_batched else TESTS // 4]
     else:
         view, region, tests = box.to_cube, box.region, box.points(TESTS, rng)
     errors = _reference(solver, tests, box is not None).errors(mean, spread)

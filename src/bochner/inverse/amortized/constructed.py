@@ -97,7 +97,7 @@ class Construction:
         """
         weighing, count = self.weighing, len(self.box.centre)
         white = weighing.white - weighing.whitened(self.box.centre)
-        slopes, logs = white @ (self.box.edges @ weighing.noise.whiten).T, -squares(white) / 2
+        slopes, logs = white @ (self.box.edges @ weighing.whiten).T, -squares(white) / 2
         logs -= logs.max()
         felt = logs + np.abs(slopes).sum(axis=1) > -45
         slopes, values = slopes[felt], np.column_stack([np.ones(len(logs)), weighing.centred])[felt]

@@ -8,7 +8,6 @@ from bochner.errors import InputError, listing, warn
 from bochner.files import PathLike
 from bochner.inverse.problem.sensors import DataLike, Sensors
 from bochner.maps.base import Map, in_blocks
-from bochner.maps.elementary import Affine
 from bochner.maps.region import Region
 from bochner.records import record
 
@@ -39,7 +38,7 @@ class DataMap:
     names: tuple[str, ...]
     mean: Map
     spread: Map
-    view: Affine  # from data to the coordinates of `region`
+    view: Map  # from data to the coordinates of `region`
     region: Region
     examples: Array  # some data in the domain
     error: float  # of the mean, relative, in root mean square

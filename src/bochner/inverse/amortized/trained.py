@@ -39,13 +39,17 @@ def labelled(weighing: Weighing, box: Box | None, rng: np.random.Generator) -> E
     def part(points: Weighing, count: int, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:
         if box is None:
             sources = points.order[rng.permutation(max(count, len(points.order)))[:count] % len(points.order)]
-            data = points.quadrature.predicted[sources] + points.noise.draw(count, rng)
+            data = points.simulated(sources, rng)
         else:
             data = box.points(count, rng)
         found = points.moments(data) if box is None else points.moments(data, windowed=False)
         return data, found.mean, found.variance, found.size
 
     total = len(weighing.order)
+    if box is None and not weighing.noise.is_batched:  # each data set is labelled by its own point alone
+        rows = np.arange(COLLAPSED[0]) % total
+        own = weighing.middle + weighing.centred[rows]
+        return Examples(weighing.simulated(weighing.order[rows], rng), own, np.zeros(own.shape))
     pilot = part(weighing.every(max(1, total // RESOLVED[1]), 0), 128, rng)[3]
     count, each = RESOLVED if box is not None or np.median(pilot) > 10 else COLLAPSED
     # Data in a box are not drawn from the points, so their labels are biased unless they see them all.
@@ -95,6 +99,6 @@ def _scaling(weighing: Weighing, data: Array) -> Affine:
     """The principal components of the predictions, in which alone the data say anything under Gaussian noise."""
     energy, axes = np.linalg.eigh(np.atleast_2d(np.cov(weighing.white[:: max(1, len(weighing.white) // 20_000)].T)))
     count = int(np.clip(np.count_nonzero(energy > FAINT * isinstance(weighing.noise, GaussianNoise)), 1, MOST_INPUTS))
-    energy, matrix = np.maximum(energy[-count:], FAINT), weighing.noise.whiten @ axes[:, -count:]
+    energy, matrix = np.maximum(energy[-count:], FAINT), weighing.whiten @ axes[:, -count:]
     matrix *= np.sqrt(energy / (1 + energy)) / (data @ matrix).std(axis=0)
     return Affine(matrix, -data.mean(axis=0) @ matrix)

@@ -8,12 +8,13 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 
 from bochner.arrays import Array
 from bochner.data.runs import RunTable
 from bochner.fitting.pipeline import fit_model
 from bochner.inverse.problem.forward import MOST_POINTS, Forward
-from bochner.inverse.problem.likelihoods import Likelihood
+from bochner.inverse.problem.likelihoods import GaussianNoise, Likelihood
 from bochner.methods.base import EFFORTS
 
 # Multiplications for one evaluation above which it pays: about 40 microseconds.
@@ -28,14 +29,17 @@ def distilled(forward: Forward, given: Likelihood, seed: int) -> Forward:
     from scipy.stats import qmc
 
     parameters, prior = not forward.readings.wanted.needs_outputs, forward.prior
-    count = forward.sensors.count + (0 if parameters else forward.features)
-    if forward.sensor_error is None or forward.failures or forward.expand or count > MOST_NUMBERS:
+    count, error = forward.sensors.count + (0 if parameters else len(forward.names)), forward.error
+    if error is None or forward.failures or forward.expand or forward.logarithmic or count > MOST_NUMBERS:
         return forward
-    params = forward.params(qmc.Sobol(len(forward.prior.laws), rng=seed + 1).random(POINTS) + 2.0**-31)
+    if not given.is_batched:  # the noise has no known size to judge the stand-in by
+        return forward
+    params = forward.params(special.ndtri(qmc.Sobol(len(prior.laws), rng=seed + 1).random(POINTS) + 2.0**-31))
     values = forward.evaluate(params)[:, :count]
     if not np.isfinite(values).all():
         return forward
-    noise = given.plus(forward.sensor_error)
+    first = values[0, : forward.sensors.count]
+    noise = GaussianNoise(given.as_gaussian(first, first, first[:0])[1] + error.covariance)
     unit = np.r_[np.sqrt(noise.covariance.diagonal()), values[:, forward.sensors.count :].std(axis=0) / 3 + 1e-300]
     centre = values.mean(axis=0)
     targets = (values - centre) / unit
@@ -50,9 +54,7 @@ def distilled(forward: Forward, given: Likelihood, seed: int) -> Forward:
         return np.hstack([read, forward.readings.wanted(params, read)]) if parameters else read
 
     sensed, rest = np.hsplit(evaluate(params[:TESTED])[:, :count] - values[:TESTED], [forward.sensors.count])
-    sizes = np.sqrt(np.mean(np.hstack([sensed @ noise.whiten, rest / unit[forward.sensors.count :]]) ** 2, axis=0))
-    if sizes.max() > HARMLESS:
+    missed: Array = np.hstack([sensed @ noise.whiten, rest / unit[forward.sensors.count :]])
+    if np.mean(missed**2, axis=0).max() > HARMLESS**2:
         return forward
-    sensor_error = forward.sensor_error + sensed.T @ sensed / TESTED
-    qoi_error = np.hypot(forward.qoi_error, 0.0 if parameters else np.sqrt(np.mean(rest**2, axis=0)))
-    return replace(forward, evaluate=evaluate, points=MOST_POINTS, sensor_error=sensor_error, qoi_error=qoi_error)
+    return replace(forward, evaluate=evaluate, points=MOST_POINTS)

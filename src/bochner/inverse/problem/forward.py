@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from bochner import progress
 from bochner.arrays import BLOCK, Array, blocks
@@ -14,52 +14,110 @@ from bochner.data.runs import RunTable
 from bochner.errors import InputError
 from bochner.inverse.problem.readings import Readings
 from bochner.inverse.problem.sensors import Sensors
-from bochner.maps.base import EVALUATED
+from bochner.inverse.problem.surrogate_error import SurrogateError, held_out_error
+from bochner.maps.base import EVALUATED, Map
 from bochner.maps.bulk import in_bulk
 from bochner.maps.elementary import Affine, followed_by
-from bochner.model.held_out import common_rows
 from bochner.model.model import Model
 from bochner.spaces.inputs.joint import Inputs
+from bochner.spaces.inputs.scores import from_scores
 from bochner.spaces.outputs.outputs import Outputs
 
 # Prior points for a solver, whose cost is unknown. A surrogate gets as many as BUDGET multiplications pay for.
 SOLVER_POINTS, FEWEST_POINTS, MOST_POINTS, BUDGET = 2**17, 2**16, 2**20, 1e12
-# Points on which the user's functions are first tried, and held-out runs that give a surrogate's error.
-TRIED, MOST_HELD_OUT = 16, 1_000
+# Points on which the user's functions are first tried.
+TRIED = 16
+FAILS = "The simulator fails on part of the prior ({})"
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A surrogate's readings in a form that JAX can differentiate."""
+
+    reference: Callable[[Array], Array]  # from a table of the prior to the map's argument, one coordinate at a time
+    readings: Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
 class Forward:
-    """The QoI is `features`, or `expand(features)` where a surrogate's coordinates are fewer."""
+    """From normal scores to readings and features.
+
+    The scores are those of the prior, and then those of the noise's unknowns. The features end with the values of those
+    unknowns. The QoI is the features before them, or `expand` of those where a surrogate's coordinates are fewer.
+    """
 
     prior: Inputs
     evaluate: Callable[[Array], Array]  # a table of the prior to sensors and features side by side; NaN where it fails
     readings: Readings
-    features: int
     names: tuple[str, ...]  # of the QoI
     points: int  # how many prior points it can afford
     expand: Affine | None = None
-    sensor_error: Array | None = None  # the covariance of a surrogate's error at the sensors
-    qoi_error: Array | float = 0.0  # the root mean square of its error in the QoI
-    failures: list[str] = field(default_factory=list)  # why runs failed, once some have
+    error: SurrogateError | None = None
+    formula: Formula | None = None
+    failures: list[str] = field(default_factory=list)  # why points were left out, once some have been
+    unknowns: Inputs | None = None  # of the noise
+    logarithmic: bool = False  # whether it gives the readings' logarithms
 
     @property
     def sensors(self) -> Sensors:
         return self.readings.sensors
 
-    def at(self, levels: Array) -> tuple[Array, Array]:
-        """Predicted data and features at points of the unit cube."""
-        both = self.evaluate(self.params(levels))
+    @property
+    def unknown_names(self) -> tuple[str, ...]:
+        return () if self.unknowns is None else tuple(self.unknowns.names)
+
+    @property
+    def dimension(self) -> int:
+        return len(self.prior.laws) + len(self.unknown_names)
+
+    @property
+    def features(self) -> int:
+        return len(self.names if self.expand is None else self.expand.matrix) + len(self.unknown_names)
+
+    @property
+    def qoi_error(self) -> Array | float:
+        return 0.0 if self.error is None else self.error.in_qoi
+
+    @cached_property
+    def vectors(self) -> Array | None:
+        """The linear part of `quantities`, unless that is the identity."""
+        return self.expand and linalg.block_diag(self.expand.matrix, np.eye(len(self.unknown_names)))
+
+    def at(self, scores: Array) -> tuple[Array, Array]:
+        """Readings and features, with rows of NaN where the point fails."""
+        both, count = self.evaluate(self.params(scores)), self.sensors.count
         both[~np.isfinite(both).all(axis=1)] = np.nan
         if not self.failures and np.isnan(both[:, 0]).any():
-            self.failures.append("it gives NaN or infinity")
-        return both[:, : self.sensors.count], both[:, self.sensors.count :]
+            self.failures.append(FAILS.format("it gives NaN or infinity"))
+        if self.logarithmic:
+            if (negative := (both[:, :count] <= 0).any(axis=1)).any() and not self.failures:
+                source = "simulator" if self.error is None else "surrogate"
+                self.failures.append(f"The {source} gives readings of 0 or less, which relative noise rules out")
+            both[negative] = np.nan
+            both[:, :count] = np.log(both[:, :count])
+        features = both[:, count:]
+        return both[:, :count], features if self.unknowns is None else np.hstack([features, self.noise_at(scores)])
 
-    def params(self, levels: Array) -> Array:
-        return self.prior.from_reference(self.prior.from_unit(levels))
+    def params(self, scores: Array) -> Array:
+        return from_scores(self.prior, scores[:, : len(self.prior.laws)])
+
+    def noise_at(self, scores: Array) -> Array:
+        """(n, g): the noise's unknowns."""
+        own = scores[:, len(self.prior.laws) :]
+        return own if self.unknowns is None else from_scores(self.unknowns, own)
+
+    def noise_in(self, features: Array) -> Array:
+        return features[..., features.shape[-1] - len(self.unknown_names) :]
 
     def quantities(self, features: Array) -> Array:
-        return features if self.expand is None else self.expand(features)
+        """The QoI, and then the noise's unknowns."""
+        if self.expand is None:
+            return features
+        return np.concatenate([self.expand(features[..., : len(self.expand.matrix)]), self.noise_in(features)], axis=-1)
+
+    def padded(self, of_qoi: Array | float) -> Array:
+        """With zeros for the noise's unknowns."""
+        return np.r_[np.broadcast_to(of_qoi, len(self.names)), np.zeros(len(self.unknown_names))]
 
 
 def of_solver(solver: Callable[[Array], Any], prior: Inputs, observe: Any, qoi: Any) -> Forward:
@@ -73,7 +131,7 @@ def of_solver(solver: Callable[[Array], Any], prior: Inputs, observe: Any, qoi: 
         except Exception as error:
             if len(table) > 1:
                 return [*solve(table[: len(table) // 2]), *solve(table[len(table) // 2 :])]
-            failures[:] = failures or [f"{type(error).__name__}: {error}"]
+            failures[:] = failures or [FAILS.format(f"{type(error).__name__}: {error}")]
             return [None]
         try:
             return [RunTable.of(table, fields)]
@@ -92,7 +150,7 @@ def of_solver(solver: Callable[[Array], Any], prior: Inputs, observe: Any, qoi: 
             if (succeeded := np.isfinite(flat).all(axis=1)).any():
                 break
     else:
-        raise InputError(f"forward fails on all of {count} points of the prior: {(failures or ['it gives NaN'])[0]}")
+        raise InputError(f"forward fails on all of {count} points of the prior. {(failures or ['It gives NaN'])[0]}.")
     readings = Readings.of(observe, qoi, prior, outputs, table[succeeded], flat[succeeded])
 
     def evaluate(table: Array) -> Array:
@@ -102,16 +160,18 @@ def of_solver(solver: Callable[[Array], Any], prior: Inputs, observe: Any, qoi: 
             parts.append(readings(table[rows], np.vstack([flat_rows(runs, outputs) for runs in solve(table[rows])])))
         return np.vstack(parts)
 
-    return Forward(prior, evaluate, readings, len(readings.names), readings.names, SOLVER_POINTS, failures=failures)
+    return Forward(prior, evaluate, readings, readings.names, SOLVER_POINTS, failures=failures)
 
 
-def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any) -> Forward:
+def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any, logarithmic: bool) -> Forward:
     """`prior` has the model's inputs in their order."""
     size, rank = model.outputs.size, model.rank
     table = prior.from_reference(prior.sample_reference(min(TRIED, max(2, BLOCK // size))))
-    readings = Readings.of(
-        observe, qoi, prior, model.outputs, table, model.at_reference(_reference(model, prior, table))
-    )
+    reference_of = partial(_reference, model, prior)
+    with np.errstate(all="ignore"):
+        readings = Readings.of(observe, qoi, prior, model.outputs, table, model.at_reference(reference_of(table)))
+        at_runs = Readings.of(observe, qoi, model.inputs, model.outputs, *_some_runs(model))
+    failures = [] if model.sample.failed is None else [FAILS.format("some of the surrogate's runs failed")]
     readings = replace(readings, partial=any(part.geometry.domain for part in model.parts))
     observed, wanted, expand, cost = readings.observed, readings.wanted, None, model.cost
     for argument, own in (("observe", observed), ("qoi", wanted)):
@@ -121,7 +181,15 @@ def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any) -> Forward:
         step = max(1, min(EVALUATED, 2_000_000 // size))
 
         def block(table: Array, reference: Array) -> Array:
-            return readings(table, model.at_reference(reference))
+            with np.errstate(all="ignore"):
+                read = readings(table, fields := model.at_reference(reference))
+            if not failures and (lost := ~np.isfinite(read).all(axis=1) & np.isfinite(fields).all(axis=1)).any():
+                culprit = "qoi" if np.isfinite(read[lost, : observed.count]).all() else "observe"
+                failures.append(
+                    f"{culprit} gives NaN or infinity on some of the surrogate's predictions, which go as low as "
+                    f"{fields[lost].min():.2g}. If it takes a logarithm, fit the surrogate to the logarithms instead"
+                )
+            return read
 
     else:
         step = EVALUATED
@@ -143,25 +211,24 @@ def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any) -> Forward:
             return read if wanted.needs_outputs else np.hstack([read, wanted(table, read)])
 
     def evaluate(table: Array) -> Array:
-        reference = _reference(model, prior, table)
+        reference = reference_of(table)
         both = np.vstack(
             progress.side_by_side([partial(block, table[r], reference[r]) for r in blocks(len(table), 1, step)])
         )
         both[model.likely_to_fail(reference)] = np.nan
         return both
 
-    sensor_error, qoi_error = _errors(model, Readings.of(observe, qoi, model.inputs, model.outputs, *_some_runs(model)))
+    sensing: Map | None = None if observed.function else model.narrowed(observed.matrix)
     return Forward(
         prior=prior,
         evaluate=evaluate,
         readings=readings,
-        features=rank if expand else wanted.count,
         names=readings.names,
         points=int(np.clip(2 ** np.floor(np.log2(BUDGET / (cost + 1))), FEWEST_POINTS, MOST_POINTS)),
         expand=expand,
-        sensor_error=sensor_error,
-        qoi_error=qoi_error if wanted.needs_outputs else 0.0,
-        failures=[] if model.sample.failed is None else ["some of the runs that the surrogate was fitted to failed"],
+        error=held_out_error(model, at_runs, reference_of, logarithmic),
+        formula=sensing and Formula(reference_of, sensing),
+        failures=failures,
     )
 
 
@@ -172,22 +239,3 @@ def _reference(model: Model, prior: Inputs, table: Array) -> Array:
 def _some_runs(model: Model) -> tuple[Array, Array]:
     reference = model.sample.points[:2]
     return model.inputs.from_reference(reference), model.at_reference(reference)
-
-
-def _errors(model: Model, readings: Readings) -> tuple[Array, Array]:
-    """From held-out runs: the covariance of the model's error at the sensors, and its size in each quantity of
-    interest."""
-    tested = common_rows(part.validation.held_out for part in model.parts)[:MOST_HELD_OUT]
-    sensors, at_sensors, squared = readings.sensors.count, [], np.zeros(readings.wanted.count)
-    for rows in (tested[block] for block in blocks(len(tested), model.outputs.size)):
-        table = model.inputs.from_reference(model.sample.points[rows])
-        pairs = [part.held_out_fields(np.searchsorted(part.validation.held_out.rows, rows)) for part in model.parts]
-        predicted, true = (readings(table, model.outputs.join(fields)) for fields in zip(*pairs, strict=True))
-        change = np.nan_to_num(predicted - true)
-        at_sensors.append(change[:, :sensors])
-        squared += (change[:, sensors:] ** 2).sum(axis=0)
-    errors = np.vstack(at_sensors)
-    covariance = errors.T @ errors / len(errors)
-    # New errors leave the span of the held-out ones, and more so the fewer of those there are.
-    covariance += np.diag(covariance.diagonal()) * min(0.5, sensors / len(errors))
-    return covariance, np.sqrt(squared / len(errors))

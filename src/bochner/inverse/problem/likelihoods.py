@@ -1,8 +1,12 @@
-"""Likelihoods: the density of the data, given what the sensors would read without noise."""
+"""Likelihoods: the density of the data, given what the sensors would read without noise.
+
+Throughout, `datum` is one data set (K,), `readings` are (n, K), and `unknowns` (n, g) are values of the likelihood's
+own unknowns, such as noise levels.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -10,10 +14,8 @@ import numpy as np
 from scipy import special
 
 from bochner.arrays import Array, real_array, squares
-from bochner.errors import InputError
-from bochner.inverse.problem.sensors import Sensors
+from bochner.errors import InputError, listing
 from bochner.methods.ridge import inverse_factor
-from bochner.names import named_columns
 
 # Whitened residuals are cut here, so that their squares stay finite in single precision.
 FURTHEST = 1e15
@@ -22,80 +24,129 @@ type Pairwise = Callable[[Array, slice], Array]
 
 
 class Likelihood(ABC):
-    """A normalised log density of data given readings: `log_peak` − `misfit`. Samplers use nothing else of it but its
-    scale, by which they order their work."""
+    """A normalised log density of data given readings: `log_peak` − `misfit`."""
 
     # Readings further than this from the data, in any one direction of the whitened noise, have no weight.
     reach: ClassVar[float] = np.inf
+    # Whether it is meant to put up with outliers.
+    heavy_tailed: ClassVar[bool] = False
+    # Whether the user states its size, and so may have stated it wrongly.
+    has_scale: ClassVar[bool] = True
+    can_draw: ClassVar[bool] = True
 
     @property
-    @abstractmethod
-    def covariance(self) -> Array: ...
+    def log_peak(self) -> float:
+        return 0.0
 
     @property
-    @abstractmethod
-    def log_peak(self) -> float: ...
+    def is_batched(self) -> bool:
+        """Whether `against` is faster than `misfit`, and `largest_misfit` is known."""
+        return False
+
+    @property
+    def is_correlated(self) -> bool:
+        return False
 
     @abstractmethod
-    def misfit(self, data: Array, readings: Array) -> Array:
-        """(n,), for rows of data and readings that broadcast against each other."""
+    def misfit(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        """(n,)"""
 
     @abstractmethod
-    def largest_misfit(self, chance: float) -> float:
-        """The misfit that true data exceed with this probability."""
+    def slope(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        """(n, K): the derivatives of the misfit in the readings."""
 
     @abstractmethod
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """(count, sensors) of noise."""
+    def as_gaussian(self, datum: Array, reading: Array, unknown: Array) -> tuple[Array, Array]:
+        """Data (K,) and a covariance (K, K) whose Gaussian misfit has this one's slope at one row of readings, and
+        about its curvature. Least squares on it is a step of iterative reweighting."""
+
+    @abstractmethod
+    def residuals(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        """(n, K): the normal score of each datum in its own noise (Dunn and Smyth's quantile residuals)."""
+
+    @abstractmethod
+    def draw(self, readings: Array, unknowns: Array, rng: np.random.Generator) -> Array:
+        """(n, K) simulated data."""
 
     @abstractmethod
     def among(self, sensors: Array) -> Likelihood:
-        """That of some of the sensors."""
+        """That of the sensors in a mask."""
 
-    @abstractmethod
+    def chi_squared(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        return squares(self.residuals(datum, readings, unknowns))
+
     def plus(self, covariance: Array) -> Likelihood:
-        """With a surrogate's error added to the noise."""
+        """With a surrogate's error added to the noise, as far as its form allows."""
+        return self
+
+    def largest_misfit(self, chance: float) -> float:
+        """The misfit that true data exceed with this probability, or −∞ where no such bound is known."""
+        return -np.inf
+
+    def check(self, data: Array) -> None:
+        """Refuse rows of data that no readings could give."""
+        return
 
     @property
-    @abstractmethod
     def steepest(self) -> float:
         """The density's Lipschitz constant in the Euclidean norm, over its peak."""
+        raise InputError("The Lipschitz constant needs Gaussian or Laplace noise of known size.")
 
-    def log_density(self, data: Array, readings: Array) -> Array:
-        return self.log_peak - self.misfit(data, readings)
-
-    def against(self, readings: Array, dtype: type) -> Pairwise:
+    def against(self, readings: Array, unknowns: Array, dtype: type) -> Pairwise:
         """`misfit` of many data sets against these readings. A subclass may prepare them, to make that faster."""
-        return lambda data, points: np.array([self.misfit(datum, readings[points]) for datum in data], dtype)
+        return lambda data, points: np.array(
+            [np.minimum(self.misfit(datum, readings[points], unknowns[points]), FURTHEST**2) for datum in data], dtype
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianNoise(Likelihood):
+    """With a known covariance."""
+
+    covariance: Array
+
+    reach = 5.5  # where the weight is e^−15
 
     @cached_property
     def whiten(self) -> Array:
         """W such that noise @ W has covariance I."""
         return inverse_factor(self.covariance).T
 
-
-@dataclass(frozen=True, eq=False)
-class GaussianNoise(Likelihood):
-    matrix: Array  # the covariance
-
-    reach = 5.5  # where the weight is e^−15
-
-    @property
-    def covariance(self) -> Array:
-        return self.matrix
-
     @property
     def log_peak(self) -> float:
         return float(np.log(self.whiten.diagonal() / np.sqrt(2 * np.pi)).sum())
 
     @property
+    def is_batched(self) -> bool:
+        return True
+
+    @property
+    def is_correlated(self) -> bool:
+        variances = self.covariance.diagonal()
+        return bool(
+            (np.abs(self.covariance - np.diag(variances)) > 0.2 * np.sqrt(np.outer(variances, variances))).any()
+        )
+
+    @property
     def steepest(self) -> float:
         return float(np.exp(-0.5) * np.linalg.norm(self.whiten, 2))
 
-    def misfit(self, data: Array, readings: Array) -> Array:
-        return squares(np.minimum(np.abs((readings - data) @ self.whiten), FURTHEST)) / 2
+    def misfit(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        return squares(np.minimum(np.abs((readings - datum) @ self.whiten), FURTHEST)) / 2
 
-    def against(self, readings: Array, dtype: type) -> Pairwise:
+    def slope(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        return (readings - datum) @ self._precision
+
+    def as_gaussian(self, datum: Array, reading: Array, unknown: Array) -> tuple[Array, Array]:
+        return datum, self.covariance
+
+    def residuals(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        return np.clip((datum - readings) / np.sqrt(self.covariance.diagonal()), -FURTHEST, FURTHEST)
+
+    def chi_squared(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        return 2 * self.misfit(datum, readings, unknowns)
+
+    def against(self, readings: Array, unknowns: Array, dtype: type) -> Pairwise:
         """One matrix product, since |a − b|²/2 = (−a, |a|²/2, 1)·(b, 1, |b|²/2)."""
         centre = np.median(readings[:: max(1, len(readings) // 4_096)], axis=0)
         white = (readings - centre) @ self.whiten
@@ -108,94 +159,122 @@ class GaussianNoise(Likelihood):
         return misfits
 
     def largest_misfit(self, chance: float) -> float:
-        return float(special.gammainccinv(len(self.matrix) / 2, chance))
+        return float(special.gammainccinv(len(self.covariance) / 2, chance))
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return rng.standard_normal((count, len(self.matrix))) @ np.linalg.cholesky(self.matrix).T
+    def draw(self, readings: Array, unknowns: Array, rng: np.random.Generator) -> Array:
+        return readings + rng.standard_normal(readings.shape) @ np.linalg.cholesky(self.covariance).T
 
     def among(self, sensors: Array) -> GaussianNoise:
-        return GaussianNoise(self.matrix[np.ix_(sensors, sensors)])
+        return GaussianNoise(self.covariance[np.ix_(sensors, sensors)])
 
     def plus(self, covariance: Array) -> GaussianNoise:
-        return GaussianNoise(self.matrix + covariance)
+        return GaussianNoise(self.covariance + covariance)
+
+    @cached_property
+    def _precision(self) -> Array:
+        return self.whiten @ self.whiten.T
+
+
+class Counts(Likelihood):
+    """Poisson counts, whose means are the readings."""
+
+    has_scale = False
+
+    def misfit(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        means = _means(readings)
+        return (means - datum * np.log(means)).sum(axis=1) + special.gammaln(datum + 1).sum()
+
+    def slope(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        return 1 - datum / _means(readings)
+
+    def as_gaussian(self, datum: Array, reading: Array, unknown: Array) -> tuple[Array, Array]:
+        return datum, np.diag(np.maximum(reading, 0.1 * datum + 0.1))
+
+    def residuals(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        """With half the probability of the count itself on each side."""
+        means = _means(readings)
+        half = np.exp(datum * np.log(means) - means - special.gammaln(datum + 1)) / 2
+        below, above = special.pdtr(datum, means) - half, special.pdtrc(datum, means) + half
+        scores = special.ndtri(np.clip(np.minimum(below, above), 1e-300, 0.5))
+        return np.where(below < above, scores, -scores)
+
+    def draw(self, readings: Array, unknowns: Array, rng: np.random.Generator) -> Array:
+        return np.where(np.isnan(readings), np.nan, rng.poisson(np.nan_to_num(_means(readings))))
+
+    def among(self, sensors: Array) -> Counts:
+        return self
+
+    def check(self, data: Array) -> None:
+        if len(odd := data[(data < 0) | (np.abs(data - np.round(data)) > 1e-6)]):
+            raise InputError(f"Poisson data must be counts: whole numbers from 0. These are not: {listing(odd, 4)}.")
+
+
+def _means(readings: Array) -> Array:
+    return np.clip(readings, 1e-12, FURTHEST)
 
 
 @dataclass(frozen=True, eq=False)
-class Laplace(Likelihood):
-    """Independent noise of density exp(−|η|/scale)/(2·scale) at each sensor.
+class OwnLikelihood(Likelihood):
+    """The user's function. It always sees every sensor, with NaN at those that are missing."""
 
-    Parameters
-    ----------
-    scale : float, array (sensors,), or dict by sensor
+    function: Callable[[Array, Array], Any]
+    present: Array
 
-    Examples
-    --------
-    >>> post = bochner.invert(s, observe=np.eye(50)[[0, -1]], noise=bochner.Laplace(0.05))
-    >>> post.expect([2.0, 0.7]).mean.shape
-    (1, 2)
-    """
+    has_scale = False
+    can_draw = False
 
-    scale: Any
+    def misfit(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        sound, misfit = ~np.isnan(readings[:, 0]), np.full(len(readings), np.inf)
+        if not (count := np.count_nonzero(sound)):
+            return misfit
+        rows = np.full((1 + count, len(self.present)), np.nan)
+        rows[0, self.present], rows[1:, self.present] = datum, readings[sound]
+        with np.errstate(all="ignore"):
+            logs = real_array(self.function(rows[0], rows[1:]), "noise's result")
+        if logs.shape != (count,):
+            raise InputError(
+                f"noise must give one log-likelihood for each of {count} rows of readings, but gave {logs.shape}. "
+                "Sum over the sensors, with axis=1."
+            )
+        if np.isnan(logs).all() and not self.present.all():
+            raise InputError("noise gives NaN where a sensor is missing. Sum over the sensors with np.nansum.")
+        misfit[sound] = np.where(np.isnan(logs), np.inf, -logs)
+        return misfit
 
-    def __post_init__(self) -> None:
-        if named_columns(self.scale) is None:  # names are matched once the sensors are known
-            object.__setattr__(self, "scale", _positive(self.scale, "Laplace's scale"))
+    def slope(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        return np.array([self._derivatives(datum, reading, 1e-5)[0] for reading in readings])
 
-    @property
-    def covariance(self) -> Array:
-        return np.diag(2 * self.scale**2)
+    def as_gaussian(self, datum: Array, reading: Array, unknown: Array) -> tuple[Array, Array]:
+        """The secant to the data serves where it is steeper than the curvature, as in a heavy tail."""
+        slope, curvature = self._derivatives(datum, reading, 1e-4)
+        secant = np.divide(slope, reading - datum, out=np.zeros(len(slope)), where=reading != datum)
+        flattest = 1e-6 / _sizes(datum, reading) ** 2
+        variance = 1 / np.max([curvature, np.where(curvature > secant / 100, 0, secant), flattest], axis=0)
+        return reading - slope * variance, np.diag(variance)
 
-    @property
-    def log_peak(self) -> float:
-        return float(-np.log(2 * self.scale).sum())
+    def residuals(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        return np.full(readings.shape, np.nan)
 
-    @property
-    def steepest(self) -> float:
-        return float(np.linalg.norm(1 / self.scale))
+    def draw(self, readings: Array, unknowns: Array, rng: np.random.Generator) -> Array:
+        raise InputError(
+            "This simulates data, which a function of your own cannot. Use Gaussian, LogNormal, StudentT, Laplace or "
+            "Poisson noise for it."
+        )
 
-    def misfit(self, data: Array, readings: Array) -> Array:
-        return np.minimum(np.abs(readings - data) / self.scale, FURTHEST).sum(axis=1)
+    def among(self, sensors: Array) -> OwnLikelihood:
+        return replace(self, present=sensors)
 
-    def against(self, readings: Array, dtype: type) -> Pairwise:
-        from scipy.spatial.distance import cdist
-
-        scaled = readings / self.scale
-        return lambda data, points: cdist(data / self.scale, scaled[points], "cityblock").astype(dtype, copy=False)
-
-    def largest_misfit(self, chance: float) -> float:
-        return float(special.gammainccinv(len(self.scale), chance))
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return rng.laplace(0, self.scale, (count, len(self.scale)))
-
-    def among(self, sensors: Array) -> Laplace:
-        return Laplace(self.scale[sensors])
-
-    def plus(self, covariance: Array) -> Laplace:
-        """The Laplace law with the variance of the sum."""
-        return Laplace(np.sqrt(self.scale**2 + covariance.diagonal() / 2))
+    def _derivatives(self, datum: Array, reading: Array, share: float) -> tuple[Array, Array]:
+        """The first and second in each reading, by central differences. They are 0 where the likelihood is."""
+        steps = share * _sizes(datum, reading)
+        moved = reading + np.vstack([0 * steps, np.diag(steps), -np.diag(steps)])
+        here, up, down = np.split(self.misfit(datum, moved, moved[:, :0]), [1, 1 + len(steps)])
+        with np.errstate(invalid="ignore"):
+            both = np.array([(up - down) / (2 * steps), (up + down - 2 * here) / steps**2])
+        first, second = np.where(np.isfinite(both), both, 0.0)
+        return first, second
 
 
-def _positive(sizes: Any, name: str) -> Array:
-    array = real_array(sizes, name).astype(float)
-    if array.ndim > 1 or not ((array > 1e-140) & (array < 1e140)).all():
-        raise InputError(f"{name} must be a positive number, or one for each sensor.")
-    return array
-
-
-def checked_noise(noise: Any, named: Sensors) -> Likelihood:
-    given, sensors = named.in_order(noise.scale if isinstance(noise, Laplace) else noise, "noise"), named.count
-    if given.shape not in ((), (1,), (sensors,), (sensors, sensors)):
-        raise InputError(f"noise has shape {given.shape}, but there are {sensors} sensors.")
-    if isinstance(noise, Laplace):
-        return Laplace(given * np.ones(sensors))
-    if given.ndim < 2:
-        return GaussianNoise(np.diag(_positive(given, "noise") ** 2 * np.ones(sensors)))
-    if not (np.isfinite(given).all() and (given.diagonal() > 0).all()):
-        raise InputError("The noise covariance is not positive definite: it must be finite, with a positive diagonal.")
-    correlation = given / np.sqrt(np.outer(given.diagonal(), given.diagonal()))
-    if np.abs(correlation - correlation.T).max() > 1e-6:
-        raise InputError("The noise covariance is not symmetric.")
-    if np.linalg.eigvalsh(correlation)[0] <= 1e-13:
-        raise InputError("The noise covariance is not positive definite. Add each sensor's own variance to it.")
-    return GaussianNoise((given + given.T) / 2)
+def _sizes(datum: Array, reading: Array) -> Array:
+    sizes = np.abs(datum) + np.abs(reading)
+    return sizes + (1e-3 * sizes.mean() or 1.0)

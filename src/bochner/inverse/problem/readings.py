@@ -1,7 +1,7 @@
 """`observe` and `qoi`: what is read from a run, checked and brought to one form."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,7 @@ class Readings:
                 f"There are {observed.count:,} sensors, and the limit is {MOST_SENSORS:,}. Choose with observe."
             )
         if qoi is None:
-            wanted = _parameters(prior)
+            wanted = parameters(prior)
         elif isinstance(qoi, str) and qoi != "field" and not outputs.has_labels and not outputs.find_labels([qoi])[0]:
             raise InputError(f"qoi must be None, 'field', names of outputs, a matrix or a function, not {qoi!r}.")
         else:
@@ -71,6 +71,13 @@ class Readings:
         names = observed.names or _selected_labels(observed.matrix, outputs)
         own_names = observed.names is not None and not all(outputs.find_labels(observed.names))
         return Readings(Sensors(observed.count, names, own_names, outputs), observed, wanted)
+
+    def with_sensor_names(self, names: Sequence[str] | None) -> Readings:
+        if names is None:
+            return self
+        if len(names) != self.sensors.count:
+            raise InputError(f"sensors has {len(names)} names, but there are {self.sensors.count} sensors.")
+        return replace(self, sensors=Sensors(len(names), tuple(map(str, names)), strict=True))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -112,7 +119,7 @@ def _by_function(
     return Reading(first.shape[1], names, function=checked_values)
 
 
-def _parameters(prior: Inputs) -> Reading:
+def parameters(prior: Inputs) -> Reading:
     """The inputs themselves. A category has no mean, so it gives the indicator of each of its values."""
     names, columns, levels = [], [], []
     for (name, variable), span in zip(prior.items(), prior.columns, strict=True):

@@ -24,6 +24,24 @@ class Sensors:
     strict: bool = False
     outputs: Outputs | None = None
 
+    @property
+    def experiments(self) -> int:
+        return 1
+
+    @property
+    def condition_shares(self) -> Array:
+        """(count, conditions): where each sensor's experiment lies in the range of each condition, from 0 to 1."""
+        return np.zeros((self.count, 0))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """For messages and plots."""
+        return self.names or tuple(f"sensor {k + 1}" for k in range(self.count))
+
+    def repeated(self, vector: Array) -> Array:
+        """A vector for the sensors of one experiment, as one for those of all."""
+        return np.tile(vector, self.experiments) if len(vector) * self.experiments == self.count else vector
+
     def rows(self, data: Any) -> Array:
         """(n, sensors) from arrays, data frames or dicts. One data set may be a vector, and NaN marks a missing
         sensor."""

@@ -1,8 +1,9 @@
 """A mixture of Gaussians fitted to weighted points, as a proposal. The prior is standard normal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from bochner.arrays import Array, squares
 from bochner.inverse.samplers.weighted import effective
@@ -33,6 +34,11 @@ class Component:
     def shaped(self, normal: Array) -> Array:
         return normal + (normal @ self.axes * (self.sizes - 1)) @ self.axes.T
 
+    def whitened(self, points: Array) -> Array:
+        """The inverse of mean + shaped."""
+        moved = points - self.mean
+        return moved + (moved @ self.axes * (1 / self.sizes - 1)) @ self.axes.T
+
     def log_density(self, points: Array) -> Array:
         """With the share, and without the powers of 2π."""
         moved = points - self.mean
@@ -49,6 +55,21 @@ class Mixture:
     def of(points: Array, weights: Array) -> Mixture:
         kept = weights > 1e-6 * weights.max()
         return Mixture(_split(points[kept], weights[kept] / weights[kept].sum(), MOST_SPLITS))
+
+    @staticmethod
+    def normalised(components: list[Component]) -> Mixture:
+        total = special.logsumexp([component.log_share for component in components])
+        return Mixture([replace(component, log_share=component.log_share - total) for component in components])
+
+    def draws(self, count: int, rng: np.random.Generator) -> Array:
+        return self.step(np.zeros((count, len(self.components[0].mean))), np.ones(count), rng)
+
+    def ratio_gradient(self, points: Array) -> Array:
+        """Of `log_ratio`."""
+        shares, total = special.softmax(self.log_densities(points), axis=1), -points
+        for share, own in zip(shares.T, self.components, strict=True):
+            total = total + share[:, None] * own.whitened(own.mean + own.whitened(points))
+        return total
 
     def log_densities(self, points: Array) -> Array:
         return np.column_stack([component.log_density(points) for component in self.components])

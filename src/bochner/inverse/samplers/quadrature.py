@@ -11,8 +11,10 @@ from bochner.arrays import Array, blocks, squares
 from bochner.errors import InputError
 from bochner.inverse.problem.forward import Forward
 from bochner.inverse.problem.likelihoods import Likelihood, Pairwise
+from bochner.inverse.problem.target import UNLIKELY, Target
 from bochner.inverse.samplers.weighted import Moments, WeightedSample, effective, normalised
 from bochner.maps.region import Region
+from bochner.methods.ridge import inverse_factor
 
 # Data sets that share a window, and the weights that they form at a time, which stay in the cache.
 TOGETHER, STRETCH = 64, 200_000
@@ -27,6 +29,7 @@ class Quadrature:
     scores: Array  # (N, d) normal scores
     predicted: Array  # (N, K)
     features: Array  # (N, p)
+    unknowns: Array  # (N, g), of the noise
     success: float = 1.0  # the share of the prior on which the forward map succeeds
 
     @staticmethod
@@ -34,30 +37,37 @@ class Quadrature:
         """The first `count` Sobol points, less those that fail. `earlier` holds what the first `done` gave."""
         from scipy.stats import qmc
 
-        sobol = qmc.Sobol(len(forward.prior.laws), rng=seed)
+        sobol = qmc.Sobol(forward.dimension, rng=seed)
         parts = [] if earlier is None else [(earlier.scores, earlier.predicted, earlier.features)]
         if done:
             sobol.fast_forward(done)
         step = 2 ** int(np.log2(np.clip(2e6 / sobol.d, 2**8, 2**14)))
         for start in range(done, count, step):
             progress.note(f"{start:,} of {count:,} points of the prior")
-            levels = sobol.random(min(step, count - start)) + 2.0**-31
-            predicted, features = forward.at(levels)
+            scores = special.ndtri(sobol.random(min(step, count - start)) + 2.0**-31)
+            predicted, features = forward.at(scores)
             succeeded = ~np.isnan(predicted[:, 0])
-            parts.append(
-                (special.ndtri(levels[succeeded]).astype(np.float32), predicted[succeeded], features[succeeded])
-            )
+            parts.append((scores[succeeded].astype(np.float32), predicted[succeeded], features[succeeded]))
         scores, predicted, features = (np.concatenate(part) for part in zip(*parts, strict=True))
-        whole = Quadrature(scores, predicted, features)
+        whole = Quadrature(scores, predicted, features, forward.noise_in(features))
         if len(whole) < 2:
-            raise InputError(f"forward fails on nearly all of the prior: {forward.failures[0]}")
+            raise InputError(f"forward fails on nearly all of the prior. {forward.failures[0]}.")
         return replace(whole, success=len(whole) / count)
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def select(self, rows: Array | slice) -> Quadrature:
-        return Quadrature(self.scores[rows], self.predicted[rows], self.features[rows])
+        return Quadrature(self.scores[rows], self.predicted[rows], self.features[rows], self.unknowns[rows])
+
+    def weighted_sample(self, target: Target) -> WeightedSample:
+        """Its evidence is given success."""
+        misfit = np.minimum(target.misfit(self.predicted, self.unknowns), 1e300)
+        weights = normalised(-misfit)
+        evidence = special.logsumexp(-misfit) - np.log(len(self)) + (target.noise.log_peak if len(target.datum) else 0)
+        chosen, size = self.select(kept := weights > 1e-9 * weights.max()), effective(weights)
+        weights, error = weights[kept] / weights[kept].sum(), np.sqrt(max(1 / size - 1 / len(self), 0))
+        return WeightedSample(chosen.scores, chosen.features, weights, evidence, error, size, True, chosen.predicted)
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,7 @@ class Weighing:
     quadrature: Quadrature
     sensors: Array  # which of them
     noise: Likelihood  # of those sensors
+    whiten: Array  # of the noise about `centre`
     centre: Array
     axis: Array
     order: Array  # the points' places in the quadrature
@@ -82,38 +93,39 @@ class Weighing:
     def of(quadrature: Quadrature, noise: Likelihood, sensors: Array) -> Weighing:
         predicted = quadrature.predicted[:, sensors]
         centre = np.median(predicted[:4096], axis=0)
-        white = (predicted - centre) @ noise.whiten
+        whiten = inverse_factor(noise.as_gaussian(centre, centre, np.median(quadrature.unknowns[:4096], axis=0))[1]).T
+        white = (predicted - centre) @ whiten
         axis = np.linalg.eigh(white[:4096].T @ white[:4096])[1][:, -1]
         order, middle = np.argsort(key := white @ axis), np.median(quadrature.features[:4096], axis=0)
         centred = quadrature.features[order] - middle
-        return Weighing(quadrature, sensors, noise, centre, axis, order, white[order], key[order], middle, centred)
+        return Weighing(
+            quadrature, sensors, noise, whiten, centre, axis, order, white[order], key[order], middle, centred
+        )
 
     def every(self, step: int, first: int) -> Weighing:
         parts = {name: getattr(self, name)[first::step].copy() for name in ("order", "white", "key", "centred")}
         return replace(self, **parts)
 
     def whitened(self, data: Array) -> Array:
-        return np.clip((data - self.centre) @ self.noise.whiten, -1e15, 1e15)
+        return np.clip((data - self.centre) @ self.whiten, -1e15, 1e15)
 
     def misfit(self, datum: Array) -> Array:
         """Of each point for one data set, in the sorted order."""
-        return self.noise.misfit(datum, self.quadrature.predicted[:, self.sensors])[self.order]
+        points = self.quadrature
+        return np.minimum(self.noise.misfit(datum, points.predicted[:, self.sensors], points.unknowns), 1e300)[
+            self.order
+        ]
 
-    def weighted_sample(self, datum: Array) -> WeightedSample:
-        misfit = self.misfit(datum)
-        weights = normalised(-misfit)
-        kept = weights > 1e-9 * weights.max()
-        evidence = special.logsumexp(-misfit) - np.log(len(misfit)) + self.noise.log_peak
-        chosen = self.quadrature.select(self.order[kept])
-        return WeightedSample(
-            chosen.scores, chosen.features, weights[kept] / weights[kept].sum(), evidence, effective(weights)
-        )
+    def simulated(self, rows: Array, rng: np.random.Generator) -> Array:
+        """Data from these rows of the quadrature."""
+        return self.noise.draw(self.quadrature.predicted[rows][:, self.sensors], self.quadrature.unknowns[rows], rng)
 
     def moments(self, data: Array, vectors: Array | None = None, windowed: bool = True) -> Moments:
         """Unless `windowed` they are the exact moments of the quadrature, and so are smooth in the data."""
         white, result = self.whitened(data), Moments.empty(len(data), len(self.middle), vectors)
         order = np.argsort(key := white @ self.axis)
         rough = windowed & (squares(white) < SINGLE**2) & (self.key[-1] - self.key[0] < 10 * SINGLE)
+        rough &= self.noise.is_batched
         window = self.noise.reach if windowed else np.inf
         # A group spans a third of the window at most, or its members would mostly meet points of no weight.
         cells = np.floor(key[order] / min(window / 1.5, 1e150))
@@ -154,8 +166,8 @@ class Weighing:
         else:
             variance = np.einsum("pq,pq->q", (second / total - mean.T @ mean) @ vectors, vectors)[None]
         evidence = np.log(total / len(self.key)) - least + self.noise.log_peak
-        converged = least <= self.noise.largest_misfit(1e-7)
-        return Moments(mean + self.middle, np.maximum(variance, 0), evidence, total**2 / square, converged)
+        explained, unsorted = least <= self.noise.largest_misfit(UNLIKELY), (np.zeros(count, int), np.ones(count, bool))
+        return Moments(mean + self.middle, np.maximum(variance, 0), evidence, total**2 / square, explained, *unsorted)
 
     @cached_property
     def _unit(self) -> Array:
@@ -164,7 +176,9 @@ class Weighing:
     def _tables(self, kind: type) -> tuple[Pairwise, Array]:
         """For the misfits, and for the sums of the features' powers 0, 1 and 2."""
         scaled: Array = (self.centred / self._unit).astype(kind)
-        misfits = self.noise.against(self.quadrature.predicted[np.ix_(self.order, self.sensors)], kind)
+        misfits = self.noise.against(
+            self.quadrature.predicted[np.ix_(self.order, self.sensors)], self.quadrature.unknowns[self.order], kind
+        )
         return misfits, np.hstack([np.ones((len(scaled), 1), kind), scaled, scaled**2])
 
     @cached_property
@@ -177,10 +191,9 @@ class Weighing:
 
     def beyond(self, data: Array) -> Array:
         """Whether each data set lies far outside the prior predictive spread, in all or at any one sensor."""
-        return self._region.excess(self.whitened(data)) > BEYOND
+        return self._region.excess(self.whitened(data)) > BEYOND if self.noise.can_draw else np.zeros(len(data), bool)
 
     @cached_property
     def _region(self) -> Region:
         rng = np.random.default_rng(0)
-        rows = rng.integers(len(self.white), size=8_192)
-        return Region.of(self.white[rows] + self.noise.draw(len(rows), rng) @ self.noise.whiten)
+        return Region.of(self.whitened(self.simulated(rng.integers(len(self.quadrature), size=8_192), rng)))

@@ -1,28 +1,38 @@
-"""Which way each data set's posterior is computed: by more and more points of the prior, and last by tempering."""
+"""Which way each data set's posterior is computed: by more and more points of the prior, and last by a sampler."""
 
 import zlib
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from bochner import progress
 from bochner.arrays import Array
 from bochner.inverse.problem.forward import Forward
 from bochner.inverse.problem.likelihoods import Likelihood
+from bochner.inverse.problem.target import Target
+from bochner.inverse.samplers.chains import Chains, Walks
+from bochner.inverse.samplers.modes import Mode, descend, laplace_mixture
 from bochner.inverse.samplers.quadrature import Quadrature, Weighing
-from bochner.inverse.samplers.tempering import WANTED, Tempering
+from bochner.inverse.samplers.tempering import WANTED, from_base, from_prior
 from bochner.inverse.samplers.weighted import Moments, WeightedSample
+from bochner.spaces.inputs.scores import are_discrete
 
 FIRST_POINTS = 2**14
 # A smaller quadrature's result stands if it is worth this many draws. The largest's needs only WANTED.
 AMPLE = 8_000
-# Numbers held for the largest quadrature.
-MOST_HELD = 100_000_000
+# Numbers held for the largest quadrature, and its points where each data set must visit them one by one.
+MOST_HELD, MOST_UNBATCHED = 100_000_000, 2**17
 # A larger quadrature is not made for a data set that would have fewer effective points than this in it.
 HOPELESS = 300
 # A result worth fewer draws than this is not reliable.
 FEWEST = 50
+# Draws that are enough to judge a posterior by.
+ROUGH = 256
+# With this many directions that the data narrow threefold, the sampler starts from the modes, and uses gradients.
+MANY_DIRECTIONS = 16
+STARTS = 6
+PARTICLES, HAMILTONIAN_PARTICLES = 2_048, 512
 
 
 @dataclass(frozen=True)
@@ -31,32 +41,32 @@ class Solver:
     given: Likelihood
     seed: int
     points: int | None = None
+    level: int = 0  # a surrogate's usual error is added to the noise 2**level times as large
+    runs_only: bool = False  # whether its one quadrature is stored runs, between which nothing is known
     quadratures: list[Quadrature] = field(default_factory=list)
     complete: dict[int, Weighing] = field(default_factory=dict)  # with no sensor missing
+    other_levels: dict[int, Solver] = field(default_factory=dict)
 
     @cached_property
     def noise(self) -> Likelihood:
         """The given noise and the surrogate's error."""
-        return self.given if self.forward.sensor_error is None else self.given.plus(self.forward.sensor_error)
+        error = self.forward.error
+        return self.given if error is None else self.given.plus(4.0**self.level * error.covariance)
 
-    @cached_property
-    def surrogate_share(self) -> float:
-        """The largest share of the noise's variance, in any direction, that is the surrogate's error. The error moves
-        a posterior mean by at most about the root of this, in posterior deviations."""
-        if (error := self.forward.sensor_error) is None:
-            return 0.0
-        return float(np.clip(np.linalg.eigvalsh(self.noise.whiten.T @ error @ self.noise.whiten)[-1], 0, 1))
+    def at_level(self, level: int) -> Solver:
+        if level == self.level:
+            return self
+        if level not in self.other_levels and len(self.other_levels) >= 3:  # each holds copies of the quadratures
+            del self.other_levels[next(iter(self.other_levels))]
+        return self.other_levels.setdefault(level, replace(self, level=level, complete={}, other_levels={}))
 
     @cached_property
     def sizes(self) -> list[int]:
         forward = self.forward
-        held = len(forward.prior) / 2 + 3 * forward.sensors.count + 4 * forward.features + 5
-        most = self.points or min(forward.points, max(2**12, 2 ** int(np.log2(MOST_HELD / held))))
+        held = forward.dimension / 2 + 3 * forward.sensors.count + 4 * forward.features + 5
+        most = min(forward.points, max(2**12, 2 ** int(np.log2(MOST_HELD / held))))
+        most = self.points or (most if self.given.is_batched else min(most, MOST_UNBATCHED))
         return [size for size in (FIRST_POINTS, 8 * FIRST_POINTS) if 2 * size <= most and not self.points] + [most]
-
-    @property
-    def vectors(self) -> Array | None:
-        return None if self.forward.expand is None else self.forward.expand.matrix
 
     def quadrature(self, tier: int) -> Quadrature:
         while (made := len(self.quadratures)) <= tier % len(self.sizes):
@@ -69,97 +79,99 @@ class Solver:
         if sensors is not None and not sensors.all():
             return Weighing.of(self.quadrature(tier), self.noise.among(sensors), sensors)
         if tier not in self.complete:
-            self.complete[tier] = Weighing.of(
-                self.quadrature(tier), self.noise, np.ones(self.forward.sensors.count, bool)
-            )
+            everywhere = np.ones(self.forward.sensors.count, bool)
+            self.complete[tier] = Weighing.of(self.quadrature(tier), self.noise, everywhere)
         return self.complete[tier]
 
-    def moments(self, data: Array, temper: bool = True) -> Moments:
-        """`data` is NaN where a sensor is missing. Without `temper`, what no quadrature resolves is left
-        unconverged."""
-        result = Moments.empty(len(data), self.forward.features, self.vectors)
+    def prior(self) -> WeightedSample:
+        return self.quadrature(0).weighted_sample(self.target(np.full(self.forward.sensors.count, np.nan)))
+
+    def target(self, row: Array) -> Target:
+        return Target.of(self.forward, self.noise, row)
+
+    def moments(self, data: Array) -> Moments:
+        """By the prior's points alone. `data` is NaN where a sensor is missing."""
+        vectors = self.forward.vectors
+        result = Moments.empty(len(data), self.forward.features, vectors)
         for sensors, rows in patterns(data):
             if sensors.any():
-                result.put(rows, self._moments(data[rows][:, sensors], sensors, temper))
+                result.put(rows, self._moments(data[rows][:, sensors], sensors))
             else:
-                prior = Moments.empty(1, self.forward.features, self.vectors)
-                prior.put_sample(0, self.prior(), self.vectors)
+                prior = Moments.empty(1, self.forward.features, vectors)
+                prior.put_sample(0, self.prior(), vectors)
                 result.put(rows, prior)
         return result
 
-    def estimates(self, found: Moments) -> tuple[Array, Array, Array]:
-        """The QoI's mean, deviation and the mean's error.
+    def weighted_sample(self, target: Target, tier: int, resolved: bool) -> WeightedSample:
+        """One data set's posterior. `tier` and `resolved` are what `moments` found."""
+        if resolved:
+            return self.quadrature(tier).weighted_sample(target)
+        sample = self._sampled(target, self.weighing(tier, target.present))
+        return replace(sample, log_evidence=sample.log_evidence - np.log(self.quadrature(tier).success))
 
-        A surrogate's error moves a quantity only as far as the data inform it. Where a few points hold all the weight,
-        their spread says nothing, and the prior's stands in.
-        """
-        mean, own, (centre, wide) = self.forward.quantities(found.mean), self.forward.qoi_error**2, self.prior_moments
-        collapsed = found.size[:, None] < FEWEST
-        variance = np.where(collapsed, np.maximum(found.variance, wide), found.variance)
-        informed = np.clip(1 - (variance - (mean - centre) ** 2) / np.where(wide > 0, wide, np.inf), 0.02, 1)
-        shares = np.where(collapsed, 1, 1 / found.size[:, None] + self.surrogate_share * informed)
-        return mean, np.sqrt(variance + own), np.sqrt(variance * shares + own)
+    def rough_sample(self, target: Target, tier: int, size: float) -> WeightedSample:
+        """From just so many of the prior's points as give ROUGH draws, where all of them are worth `size`."""
+        points = self.quadrature(tier)
+        return points.select(slice(int(len(points) * min(1, 2 * ROUGH / size)))).weighted_sample(target)
+
+    def chains(self, target: Target, is_sharp: bool = False) -> Chains:
+        """Seeded by the data, so that a result does not depend on the other rows."""
+        rng, forward = np.random.default_rng([self.seed, zlib.crc32(target.datum.tobytes())]), self.forward
+        if is_sharp and forward.formula is not None and self.noise.can_draw and not are_discrete(forward.prior).any():
+            from bochner.inverse.samplers.hamiltonian import Hamiltonian
+
+            return Hamiltonian(target, rng, HAMILTONIAN_PARTICLES, None, 4, 40, pullback=self._pullback)
+        return Walks(target, rng, PARTICLES * int(np.clip(forward.dimension // 64, 1, 4)))
 
     @cached_property
-    def prior_moments(self) -> tuple[Array, Array]:
-        """The QoI's mean and variance."""
-        prior = self.prior()
-        return self.forward.quantities(prior.weights @ prior.features), prior.variance(self.vectors)
+    def _pullback(self) -> Any:
+        from bochner.inverse.samplers.hamiltonian import of_formula
 
-    def prior(self) -> WeightedSample:
-        points = self.quadrature(0)
-        return WeightedSample(points.scores, points.features, np.full(len(points), 1 / len(points)), 0.0, len(points))
+        return of_formula(self.forward)
 
-    def weighted_sample(self, datum: Array) -> tuple[WeightedSample, Tempering | None]:
-        """One data set's posterior, and the sampler that can draw from it."""
-        if not (sensors := ~np.isnan(datum)).any():
-            return self.prior(), None
-        for tier in range(len(self.sizes)):
-            weighing = self.weighing(tier, sensors)
-            found = weighing.moments(datum[None, sensors])
-            sampler = self._tempering(weighing, sensors, datum[sensors])
-            if tier == 0 and weighing.beyond(datum[None, sensors])[0]:
-                return replace(weighing.weighted_sample(datum[sensors]), converged=False), None
-            if self._resolved(tier, found)[0]:
-                return replace(weighing.weighted_sample(datum[sensors]), converged=bool(found.converged[0])), sampler
-            if self._hopeless(tier, found)[0]:
-                break
-        return sampler.weighted_sample(), sampler
-
-    def _moments(self, data: Array, sensors: Array, temper: bool) -> Moments:
-        result, rows = Moments.empty(len(data), self.forward.features, self.vectors), np.arange(len(data))
-        for tier in range(len(self.sizes)):
-            weighing = self.weighing(tier, sensors)
-            result.put(rows, found := weighing.moments(data[rows], self.vectors))
-            beyond = weighing.beyond(data[rows]) if tier == 0 else np.zeros(len(rows), bool)
-            unresolved = ~self._resolved(tier, found) & ~beyond
-            given_up = unresolved & self._hopeless(tier, found)
-            result.converged[rows[beyond | given_up]] = False
-            for k, row in enumerate(rows[given_up] if temper else ()):
-                progress.note(f"informative data set {k + 1} of {given_up.sum()}")
-                result.put_sample(row, self._tempering(weighing, sensors, data[row]).weighted_sample(), self.vectors)
-            if not len(rows := rows[unresolved & ~given_up]):
+    def _moments(self, data: Array, sensors: Array) -> Moments:
+        vectors, last = self.forward.vectors, len(self.sizes) - 1
+        result, rows = Moments.empty(len(data), self.forward.features, vectors), np.arange(len(data))
+        for tier, points in enumerate(self.sizes):
+            result.put(rows, found := self.weighing(tier, sensors).moments(data[rows], vectors))
+            resolved = self.runs_only | (found.size >= (AMPLE if tier < last else min(WANTED, points / 8)))
+            result.tier[rows], result.resolved[rows] = tier, resolved
+            # A single point may be all the weight by luck, and then its size says nothing.
+            promising = (found.size - 1) * self.sizes[-1] / points >= HOPELESS
+            if tier == 0 and (promising & ~resolved).any():
+                promising &= ~self.weighing(0, sensors).beyond(data[rows])
+            if not len(rows := rows[promising & ~resolved]):
                 break
         return result
 
-    def _resolved(self, tier: int, found: Moments) -> Array:
-        return found.size >= (AMPLE if tier < len(self.sizes) - 1 else min(WANTED, self.sizes[-1] / 8))
-
-    def _hopeless(self, tier: int, found: Moments) -> Array:
-        """A single point may be all the weight by luck, and then its size says nothing."""
-        promise = (found.size - 1) * self.sizes[-1] / self.sizes[tier]
-        return (promise < HOPELESS) | (tier == len(self.sizes) - 1)
-
-    def _tempering(self, weighing: Weighing, sensors: Array, datum: Array) -> Tempering:
-        """Seeded by the data, so that a result does not depend on the other rows."""
-        rng = np.random.default_rng([self.seed, zlib.crc32(datum.tobytes())])
-        return Tempering(self.forward, weighing, sensors, datum, rng)
+    def _sampled(self, target: Target, weighing: Weighing) -> WeightedSample:
+        """Data far from all that the prior gives are first fitted by least squares. If that fails, no sampler runs."""
+        is_far = bool(weighing.beyond(target.datum[None])[0])
+        if not is_far and min(len(self.forward.prior.laws), len(target.datum)) < MANY_DIRECTIONS:
+            return from_prior(self.chains(target), weighing)
+        nearest = weighing.order[np.argsort(weighing.misfit(target.datum))[:STARTS]]
+        modes: list[Mode] = []
+        for start in weighing.quadrature.scores[nearest]:
+            modes.append(mode := descend(target, start))
+            is_sharp = np.count_nonzero(mode.informed > 0.9) >= MANY_DIRECTIONS
+            explains = target.explains(mode.reading[None], self.forward.noise_at(mode.scores[None]))
+            if not is_sharp and (explains or not is_far):
+                return from_prior(self.chains(target), weighing)
+        chains, best = self.chains(target, is_sharp=True), min(modes, key=lambda mode: mode.cost)
+        chains.base = laplace_mixture(modes)
+        if target.explains(best.reading[None], self.forward.noise_at(best.scores[None])):
+            return replace(from_base(chains), is_sharp=True)
+        scores = np.vstack([best.scores, chains.base.draws(ROUGH - 1, chains.rng)])
+        readings, features = self.forward.at(scores)
+        weights = np.isfinite(readings[:, 0]) / np.isfinite(readings[:, 0]).sum()
+        evidence = best.component.log_share + target.noise.log_peak
+        return WeightedSample(scores, np.nan_to_num(features), weights, evidence, np.nan, 1.0, False, readings)
 
 
 def patterns(data: Array) -> list[tuple[Array, Array]]:
     """Each set of sensors that are present, with the rows that have it."""
     present = ~np.isnan(data)
     if present.all():
-        return [(np.ones(data.shape[1], bool), np.arange(len(data)))] * bool(len(data))
+        return [(np.ones(data.shape[1], bool), np.arange(len(data)))] if len(data) else []
     distinct, labels = np.unique(present, axis=0, return_inverse=True)
     return [(sensors, np.flatnonzero(labels.ravel() == k)) for k, sensors in enumerate(distinct)]

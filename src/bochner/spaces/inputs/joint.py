@@ -352,7 +352,7 @@ class Inputs:
     def from_unit(self, levels: Array) -> Array:
         """Reference points with the inputs' joint law, from points that are uniform in the unit cube."""
         if self.correlation is not None:
-            levels = special.ndtr(special.ndtri(np.clip(levels, 1e-12, 1 - 1e-12)) @ self._copula_factor.T)
+            levels = special.ndtr(special.ndtri(np.clip(levels, 1e-12, 1 - 1e-12)) @ self.copula_factor.T)
         parts = [self.marginals[j].from_unit(levels[:, span]) for j, span in self._coordinates.items()]
         return np.hstack(parts) if parts else levels
 
@@ -360,7 +360,7 @@ class Inputs:
         return self.from_unit(np.random.default_rng(seed).random((n, len(self.laws))))
 
     @cached_property
-    def _copula_factor(self) -> Array:
+    def copula_factor(self) -> Array:
         matrix = self.correlation[np.ix_(self.owners, self.owners)]
         return np.linalg.cholesky(np.where(self.owners[:, None] == self.owners, np.eye(len(matrix)), matrix))
 

@@ -1,0 +1,130 @@
+"""One data set's posterior, and what a calibrator looks at in it: draws, the best fit and its residuals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bochner.arrays import Array, squares
+from bochner.errors import listing
+from bochner.inverse.problem.target import Target
+from bochner.inverse.samplers.chains import Chains, are_uniform
+from bochner.inverse.samplers.modes import Mode, descend
+from bochner.inverse.samplers.tempering import moved_draws
+from bochner.inverse.samplers.weighted import WeightedSample
+
+# Draws whose readings are looked at, and those that give a predictive band.
+EXAMINED, BANDED = 400, 2_000
+# A note tells of what has less chance than this.
+NOTABLE = 1e-3
+
+
+@dataclass(frozen=True)
+class Solution:
+    target: Target
+    sample: WeightedSample
+    seed: int
+    chains: Callable[[], Chains] | None  # None where the forward map is known only at the sample's points
+
+    def drawn(self, count: int) -> tuple[Array, Array, Array]:
+        """The scores, readings and features of some draws, which may repeat."""
+        sample, rows = self.sample, self.sample.picks(count, self.seed)
+        scores = sample.scores[rows].astype(float)
+        readings = self.target.forward.at(scores)[0] if sample.readings is None else sample.readings[rows]
+        sound = np.isfinite(readings[:, 0])  # a score in single precision may have crossed into failure
+        return scores[sound], readings[sound], sample.features[rows][sound]
+
+    @cached_property
+    def examined(self) -> tuple[Array, Array, Array]:
+        return self.drawn(EXAMINED)
+
+    def scores(self, count: int, chain: int = 0, chains: int = 1) -> Array:
+        """Of draws for one of some independent chains."""
+        part = self.sample.part(chain, chains)
+        if self.chains is None or not part.converged or not len(self.target.datum):
+            return part.scores[part.picks(count, self.seed)].astype(float)
+        movers = self.chains()
+        movers.rng = np.random.default_rng([self.seed, chain])
+        return moved_draws(movers, part, count)
+
+    def quantiles(self, levels: Array) -> Array:
+        """(levels, quantities and the noise's unknowns)"""
+        forward, sample = self.target.forward, self.sample
+        if forward.expand is None:
+            return np.quantile(sample.features, levels, axis=0, weights=sample.weights, method="inverted_cdf")
+        return np.quantile(forward.quantities(sample.features[sample.picks(BANDED, self.seed)]), levels, axis=0)
+
+    def band(self, level: float, noise: Callable[..., Array]) -> Array:
+        """(2, sensors): where new data would fall. `noise` draws them from readings, unknowns and a generator."""
+        _, readings, features = self.drawn(BANDED)
+        data = noise(readings, self.target.forward.noise_in(features), np.random.default_rng(self.seed))
+        return self.as_data(np.quantile(data, [0.5 - level / 2, 0.5 + level / 2], axis=0))
+
+    def as_data(self, readings: Array) -> Array:
+        return np.exp(readings) if self.target.forward.logarithmic else readings
+
+    @cached_property
+    def best(self) -> Mode:
+        """The least misfit, with a penalty on the normal scores of those inputs that are not uniform."""
+        (scores, readings, features), target = self.examined, self.target
+        weights = np.where(are_uniform(target.forward.prior), 1e-6, 1.0)
+        costs = (
+            target.misfit(readings, target.forward.noise_in(features)) + scores[:, : len(weights)] ** 2 @ weights / 2
+        )
+        k = int(np.argmin(costs))
+        if self.chains is None or not len(target.datum):
+            return Mode(scores[k], costs[k], readings[k], np.zeros((scores.shape[1],) * 2))
+        return descend(target, scores[k], weights)
+
+    @cached_property
+    def residuals(self) -> Array:
+        """Of the best fit, in deviations of the noise. NaN at a missing sensor."""
+        target, residuals = self.target, np.full(len(self.target.present), np.nan)
+        if len(target.datum):
+            fitted = self.best.reading[None, target.present]
+            residuals[target.present] = target.noise.residuals(target.datum, fitted, self._best_noise)[0]
+        return residuals
+
+    @cached_property
+    def chi_squared(self) -> float:
+        if not len(self.target.datum):
+            return 0.0
+        return float(self.target.chi_squared(self.best.reading[None], self._best_noise)[0])
+
+    @cached_property
+    def degrees_of_freedom(self) -> float:
+        """The sensors, less the effective number of inputs that they fix."""
+        count = len(self.target.forward.prior.laws)
+        gains = np.maximum(np.linalg.eigvalsh(self.best.information[:count, :count]), 0)
+        return max(float(len(self.target.datum) - np.sum(gains / (1 + gains))), 0.0)
+
+    @property
+    def disagreeing(self) -> str:
+        """The sensors whose residuals chance does not explain, worst first. Empty if there are none."""
+        sizes, labels = np.abs(np.nan_to_num(self.residuals)), self.target.forward.sensors.labels
+        limit = -special.ndtri(NOTABLE / 2 / max(len(self.target.datum), 1))
+        worst = [k for k in np.argsort(-sizes) if sizes[k] > limit]
+        return listing((f"{labels[k]} ({self.residuals[k]:+.3g} deviations)" for k in worst), 5)
+
+    @property
+    def has_pattern(self) -> bool:
+        """Whether the residuals of neighbouring sensors are more alike than independent noise allows.
+
+        Sensors that take turns, as two species in a time series do, are neighbours at a distance of two or three."""
+        if self.target.noise.is_correlated or np.isnan(self.chi_squared):
+            return False
+        residuals = np.clip(self.residuals[self.target.present], -3, 3)
+        likeness = max(residuals[lag:] @ residuals[:-lag] for lag in (1, 2, 3)) / (residuals @ residuals or 1.0)
+        return bool(likeness * np.sqrt(len(residuals)) > -special.ndtri(NOTABLE / 3))
+
+    @property
+    def is_far_out(self) -> bool:
+        """Whether the posterior lies where the prior would hardly ever put the inputs."""
+        scores = self.examined[0]
+        return bool(np.median(squares(scores)) > special.chdtri(scores.shape[1], NOTABLE / 10))
+
+    @cached_property
+    def _best_noise(self) -> Array:
+        return self.target.forward.noise_at(self.best.scores[None])
