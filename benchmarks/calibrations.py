@@ -4,12 +4,13 @@
 """
 
 import json
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import cluster, optimize, special, stats
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -37,7 +38,7 @@ class Calibration:
         return -(np.sum(self.residuals(scores) ** 2, axis=1) + np.sum(scores**2, axis=1)) / 2
 
     def exact(self, starts=40, draws=100_000, near=None):
-        """The mean and deviation, by adaptive importance sampling about each mode that least squares finds."""
+        """The mean, the deviation and the number of draws, by adaptive importance sampling about each mode that least squares finds."""
         rng, d = np.random.default_rng(0), len(self.prior)
 
         def stacked(scores):
@@ -55,22 +56,43 @@ class Calibration:
             is_new = all(np.sum((mode.jac @ (fit.x - mode.x)) ** 2) > 4 for mode in modes)
             if is_new and (not modes or fit.cost < modes[0].cost + 15):
                 modes.append(fit)
-        parts = [(mode.x, 2 * np.linalg.inv(mode.jac.T @ mode.jac)) for mode in modes]
-        for count in (draws // 5, draws // 5, draws):
-            laws = [stats.multivariate_t(mean, shape, df=4, allow_singular=True) for mean, shape in parts]
-            scores = np.vstack([law.rvs(count // len(laws), rng).reshape(-1, d) for law in laws])
-            each = np.array([law.logpdf(scores) for law in laws])
-            weights = special.softmax(self.log_density(scores) - special.logsumexp(each, axis=0))
-            shares = special.softmax(each, axis=0) * weights + 1e-300
-            parts = [
-                (own @ scores / own.sum(), 1.3 * np.atleast_2d(np.cov(scores.T, aweights=own, ddof=0)))
-                if own.sum() ** 2 > 20 * d * own @ own > 0
-                else part
-                for own, part in zip(shares, parts, strict=True)
+        parts = [(mode.x, 1.3 * np.linalg.inv(mode.jac.T @ mode.jac)) for mode in modes]
+        for _ in range(12):
+            scores, weights = self._weighted(parts, draws // 5, rng)
+            if weights @ weights < 1 / (0.3 * len(weights)) or d > 8:
+                break
+            # A curved ridge takes many pieces. The weights are flattened, so that the pieces spread along it.
+            points = scores[rng.choice(len(scores), 4_000, p=weights**0.7 / np.sum(weights**0.7))]
+            with warnings.catch_warnings(action="ignore"):
+                labels = cluster.vq.kmeans2(points / points.std(axis=0), 12, minit="++", rng=rng)[1]
+            pieces = (points[labels == k] for k in range(12))
+            parts = parts[: len(modes)] + [
+                (own.mean(axis=0), 1.5 * np.cov(own.T)) for own in pieces if len(np.unique(own, axis=0)) > 3 * d
             ]
-        params = self.params(scores)
-        mean = weights @ params
+        parts = [*parts, (weights @ scores, 1.3 * np.cov(scores.T, aweights=weights))] if len(modes) == 1 else parts
+        scores, weights = self._weighted(parts, draws, rng)
+        if weights @ weights > 10 / draws:
+            scores = self._walked(scores[rng.choice(len(scores), 1_000, p=weights)], rng)
+            weights = np.full(len(scores), 1 / len(scores))
+        mean = weights @ (params := self.params(scores))
         return mean, np.sqrt(weights @ (params - mean) ** 2), 1 / (weights @ weights)
+
+    def _walked(self, walkers, rng, steps=1_000):
+        """Ter Braak's differential evolution, where importance sampling fits badly."""
+        densities, kept = self.log_density(walkers), []
+        for step in range(steps):
+            apart = rng.permutation(walkers) - rng.permutation(walkers)
+            trials = walkers + np.exp(rng.uniform(-4, 0, (len(walkers), 1))) * apart
+            taken = (new := self.log_density(trials)) > densities - rng.exponential(size=len(walkers))
+            walkers, densities = np.where(taken[:, None], trials, walkers), np.where(taken, new, densities)
+            kept += [walkers] if step >= steps // 3 else []
+        return np.vstack(kept[::10])
+
+    def _weighted(self, parts, count, rng):
+        laws = [stats.multivariate_t(mean, shape, df=5, allow_singular=True) for mean, shape in parts]
+        scores = np.vstack([law.rvs(count // len(laws), rng) for law in laws])
+        proposal = special.logsumexp([law.logpdf(scores) for law in laws], axis=0)
+        return scores, special.softmax(self.log_density(scores) - proposal)
 
 
 def integrated(slope, state, times, steps):
@@ -181,6 +203,29 @@ def saturation():
     return simulated(lambda y: y[:, :1] * x / (y[:, 1:2] + x) + y[:, 2:], prior, [4, 3, 0.03], 0.01)
 
 
+def absorption():
+    """A drug's level after a dose. Absorption and elimination can be swapped, if the volume changes with them."""
+    t = np.array([0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12])
+
+    def solve(y):
+        taken, cleared, volume = y.T[..., None]
+        return 100 / volume * taken * t * np.exp(-cleared * t) * special.exprel((cleared - taken) * t)
+
+    prior = {"taken": lognormal(0.8, 1), "cleared": lognormal(0.4, 1), "volume": lognormal(15, 1)}
+    return simulated(solve, prior, [1.2, 0.25, 30], 0.05, relative=True)
+
+
+def two_lines():
+    """A spectrum of two lines, which can change places."""
+    x = np.linspace(0, 10, 40)
+
+    def solve(y):
+        return y[:, 2:3] / (1 + (x - y[:, :1]) ** 2 / 0.6) + y[:, 3:] / (1 + (x - y[:, 1:2]) ** 2 / 0.6)
+
+    prior = {"x1": stats.norm(4.6, 2), "x2": stats.norm(5.4, 2), "h1": between(0.2, 2), "h2": between(0.2, 2)}
+    return simulated(solve, prior, [3.4, 6.5, 1.4, 0.8], 0.04)
+
+
 def chwirut():
     y, x = nist("Chwirut2")
     prior = {"b1": between(0.01, 0.5), "b2": between(0.001, 0.02), "b3": between(0.002, 0.04)}
@@ -232,5 +277,8 @@ def isomers():
     return simulated(solve, {f"k{j + 1}": lognormal(0.6, 1) for j in range(5)}, [0.59, 0.3, 0.2, 2.7, 0.4], 0.75)
 
 
-TUNING = {f.__name__: f for f in (lynx_hare, misra, epidemic, two_decays, ringing, layered_wall, saturation)}
+TUNING = {
+    f.__name__: f
+    for f in (lynx_hare, misra, epidemic, two_decays, ringing, layered_wall, saturation, absorption, two_lines)
+}
 UNSEEN = {f.__name__: f for f in (chwirut, eckerle, mirrored_source, neuron, isomers)}

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from bochner.adapters.onnx.export import export_onnx as export_onnx
     from bochner.adapters.regressor import Regressor as Regressor
     from bochner.adapters.server import Server as Server
+    from bochner.adaptive.inference.inferring import Inference as Inference
+    from bochner.adaptive.inference.inferring import infer as infer
     from bochner.adaptive.learning import learn as learn
     from bochner.campaign.external import add_results as add_results
     from bochner.campaign.external import write_design as write_design
@@ -81,6 +83,7 @@ _HOMES = {
     "inverse.amortized.datamap": ["DataMap"],
     "campaign.running": ["run"],
     "adaptive.learning": ["learn"],
+    "adaptive.inference.inferring": ["infer", "Inference"],
     "campaign.simulators.command": ["Command"],
     "campaign.simulators.umbridge": ["UMBridge"],
     "campaign.external": ["write_design", "add_results"],

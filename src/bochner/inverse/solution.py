@@ -110,14 +110,7 @@ class Solution:
 
     @property
     def has_pattern(self) -> bool:
-        """Whether the residuals of neighbouring sensors are more alike than independent noise allows.
-
-        Sensors that take turns, as two species in a time series do, are neighbours at a distance of two or three."""
-        if self.target.noise.is_correlated or np.isnan(self.chi_squared):
-            return False
-        residuals = np.clip(self.residuals[self.target.present], -3, 3)
-        likeness = max(residuals[lag:] @ residuals[:-lag] for lag in (1, 2, 3)) / (residuals @ residuals or 1.0)
-        return bool(likeness * np.sqrt(len(residuals)) > -special.ndtri(NOTABLE / 3))
+        return self.target.leaves_pattern(self.best.reading, self._best_noise[0], NOTABLE)
 
     @property
     def is_far_out(self) -> bool:

@@ -174,6 +174,10 @@ class JoinedSensors(Sensors):
         return len(self.design)
 
     @property
+    def own_labels(self) -> tuple[str, ...]:
+        return self.each.labels
+
+    @property
     def condition_shares(self) -> Array:
         values = self.design.values
         shares = (values - values.min(axis=0)) / np.where(np.ptp(values, axis=0) > 0, np.ptp(values, axis=0), 1)

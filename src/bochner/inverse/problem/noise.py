@@ -13,7 +13,7 @@ from bochner.errors import InputError, listing
 from bochner.inverse.problem.likelihoods import Counts, GaussianNoise, Likelihood, OwnLikelihood
 from bochner.inverse.problem.scaled import LaplaceNoise, NormalNoise, Sizes, StudentNoise, WithDiscrepancy
 from bochner.inverse.problem.sensors import Sensors
-from bochner.names import match_names, named_columns
+from bochner.names import match_names, named_columns, split_index
 from bochner.spaces.inputs.joint import Inputs, as_variable
 
 # With a discrepancy and any unknown size, each evaluation factorises a matrix of this order.
@@ -32,7 +32,7 @@ class Discrepancy:
     scale : float, array (sensors,), distribution, or dict by sensor or group
         Its standard deviation. A distribution is estimated, once for each group.
     positions : array (sensors,) or (sensors, dim), optional
-        Where or when the sensors read. By default their order.
+        Where or when the sensors read. By default the number in their names, as in `level(2.5)`, or else their order.
     length : float or distribution, optional
         The distance over which it is correlated. By default a quarter of the positions' extent.
 
@@ -56,8 +56,9 @@ class Gaussian:
     ----------
     scale : float, array (sensors,), covariance (sensors, sensors), distribution, or dict by sensor or group
         A number is a standard deviation. A SciPy distribution is the prior of an unknown one, which is estimated.
-    groups : sequence of labels, or dict by sensor or quantity, optional
-        A label for each sensor. An unknown scale is estimated once for each label.
+    groups : sequence of labels, dict by sensor or quantity, or "quantity", optional
+        A label for each sensor. An unknown scale is estimated once for each label. "quantity" labels each sensor by its
+        name without its number, as `level` for `level(2.5)`.
     discrepancy : Discrepancy, optional
 
     Examples
@@ -233,6 +234,10 @@ def _groups(groups: Any, sensors: Sensors) -> tuple[list[str], Array]:
     """The labels in the order in which they first occur, and each sensor's position among them."""
     if groups is None:
         return [""], np.zeros(sensors.count, int)
+    if isinstance(groups, str):
+        if groups != "quantity":
+            raise InputError(f"groups must be a label for each sensor, or 'quantity', not {groups!r}.")
+        groups = [split_index(label)[0] for label in sensors.own_labels]
     columns = named_columns(groups)
     given = np.array(groups if columns is None else [np.ravel(label)[0] for _, label in columns], dtype=str)
     labels = list(dict.fromkeys(given.ravel().tolist()))
@@ -290,8 +295,9 @@ def _distances(positions: Any, found: _Unknowns) -> tuple[Array, float]:
 
     sensors, same_group = found.sensors, found.groups[:, None] == found.groups
     if positions is None:
-        each = sensors.count // sensors.experiments
-        positions = np.tril(same_group[:each, :each], -1).sum(axis=1)
+        numbers = [split_index(label)[1] for label in sensors.own_labels]
+        in_group = np.tril(same_group[: len(numbers), : len(numbers)], -1).sum(axis=1)
+        positions = [own[0] for own in numbers] if all(numbers) and sensors.names else in_group
     places = real_array(positions, "positions").astype(float)
     places = np.column_stack([sensors.repeated(column) for column in places.reshape(max(len(places), 1), -1).T])
     if len(places) != sensors.count or not np.isfinite(places).all():

@@ -38,6 +38,11 @@ class Sensors:
         """For messages and plots."""
         return self.names or tuple(f"sensor {k + 1}" for k in range(self.count))
 
+    @property
+    def own_labels(self) -> tuple[str, ...]:
+        """Of the sensors of one experiment."""
+        return self.labels
+
     def repeated(self, vector: Array) -> Array:
         """A vector for the sensors of one experiment, as one for those of all."""
         return np.tile(vector, self.experiments) if len(vector) * self.experiments == self.count else vector

@@ -24,6 +24,7 @@ class Target:
     noise: Likelihood  # of the sensors that are present
     present: Array
     datum: Array  # at those sensors
+    power: float = 1.0  # of the likelihood
 
     @staticmethod
     def of(forward: Forward, noise: Likelihood, row: Array) -> Target:
@@ -41,7 +42,7 @@ class Target:
         if not len(self.datum):
             return np.where(np.isnan(readings[:, 0]), np.inf, 0.0)
         misfit = self.noise.misfit(self.datum, readings[:, self.present], unknowns)
-        return np.where(np.isnan(misfit), np.inf, misfit)
+        return np.where(np.isnan(misfit), np.inf, self.power * misfit)
 
     def chi_squared(self, readings: Array, unknowns: Array) -> Array:
         """NaN where the likelihood is the user's own."""
@@ -57,6 +58,16 @@ class Target:
         sound = np.isfinite(self.misfit(readings, unknowns))
         too_large = self.chi_squared(readings[sound], unknowns[sound]) > special.chdtri(len(self.datum), chance)
         return not too_large.all()
+
+    def leaves_pattern(self, reading: Array, unknown: Array, chance: float) -> bool:
+        """Whether the residuals of neighbouring sensors are more alike than independent noise allows.
+
+        Sensors that take turns, as two species in a time series do, are neighbours at a distance of two or three."""
+        if not len(self.datum) or self.noise.is_correlated:
+            return False
+        residuals = np.clip(self.noise.residuals(self.datum, reading[None, self.present], unknown[None])[0], -3, 3)
+        likeness = np.max([residuals[lag:] @ residuals[:-lag] for lag in (1, 2, 3)]) / (residuals @ residuals or 1.0)
+        return bool(likeness * np.sqrt(len(residuals)) > -special.ndtri(chance / 3))
 
     def best_noise(self, readings: Array) -> tuple[Array, Array]:
         """For each row of readings: the most probable scores (n, g) of the noise's unknowns, and there the misfit

@@ -1,0 +1,1 @@
+"""`infer`: runs chosen for one data set."""

@@ -1,0 +1,103 @@
+"""One data set as people record it: a row for each time or position, and a column for each quantity."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bochner.arrays import Array, real_array
+from bochner.data.results import SERIES_AXES, is_temperature
+from bochner.data.runs import is_run_label
+from bochner.errors import InputError, listing, warn
+from bochner.names import find_names, match_names, named_columns, split_unit
+from bochner.spaces.outputs.outputs import Outputs
+from bochner.spaces.outputs.quantity import Quantity
+
+
+@dataclass(frozen=True)
+class Series:
+    observe: dict[str, Any] | Any  # a matrix, by quantity if they have names
+    sensors: list[str]
+    rows: Array  # one for each experiment
+
+
+def conditions_in(data: Any, names: Sequence[str]) -> dict[str, list[Any]]:
+    """The experiments' conditions, from columns of the data. Each row is an experiment, unless the data are series."""
+    if (columns := named_columns(data)) is None:
+        raise InputError("conditions names columns, but the data have no names. Give each condition's values.")
+    labels = [label for label, _ in columns]
+    rows = list(zip(*(np.ravel(columns[k][1]).tolist() for k in match_names(names, labels, "data")), strict=True))
+    others = [label for label in labels if not any(find_names(names, [label])) and not is_temperature(label)]
+    rows = list(dict.fromkeys(rows)) if any(find_names(SERIES_AXES, others)) else rows
+    return {name: list(values) for name, values in zip(names, zip(*rows, strict=True), strict=True)}
+
+
+def as_series(data: Any, outputs: Outputs, conditions: Sequence[str] = ()) -> Series | None:
+    """None unless a column is named as the outputs' axis. The outputs are interpolated linearly to its values."""
+    columns = dict(named_columns(data) or [])
+    labels, lines = list(columns), [q for q in outputs if len(q.layout) == 1 and q.mesh and q.mesh.extent == 1]
+    known = [labels[k] for places in find_names(conditions, labels) for k in places]
+    named = [quantity.mesh.name for quantity in lines if quantity.mesh and quantity.mesh.name]
+    free = [label for label in labels if label not in known and not is_temperature(label)]
+    axis = next((free[places[0]] for places in find_names([*named, *SERIES_AXES], free) if places), None)
+    if axis is None or not lines or (not named and outputs.find(axis) is not None):
+        return None
+    rest = [label for label in labels if label not in (axis, *known) and not is_run_label(label)]
+    read = _quantities(rest, [quantity for quantity in lines if quantity.name not in (axis, *named)], axis)
+    places = real_array(columns[axis], f"data[{axis!r}]").astype(float).ravel()
+    if not np.isfinite(places).all():
+        raise InputError(
+            f"data has no {axis} in rows {listing(np.flatnonzero(~np.isfinite(places)))} (counted from 0)."
+        )
+
+    # A sensor is a place and a count, since a place may have been read more than once in an experiment.
+    experiments = list(zip(*(np.ravel(columns[label]).tolist() for label in known), strict=True)) or [()] * len(places)
+    seen, keys = Counter[Any](), []
+    for experiment, place in zip(experiments, places.tolist(), strict=True):
+        keys.append((place, seen[experiment, place]))
+        seen[experiment, place] += 1
+    slots, rows = ({key: k for k, key in enumerate(own)} for own in (sorted(set(keys)), dict.fromkeys(experiments)))
+    values = np.full((len(rows), len(read), len(slots)), np.nan)
+    for k, label in enumerate(read):
+        own = real_array(columns[label], f"data[{label!r}]").ravel()
+        values[[rows[experiment] for experiment in experiments], k, [slots[key] for key in keys]] = own
+    positions = np.array([[place] for place, _ in slots])
+    matrices = {quantity.name: _interpolation(quantity, positions, axis) for quantity in read.values()}
+    sensors = [
+        f"{split_unit(label)[0]}({place:.10g}{f',{repeat + 1}' if repeat else ''})"
+        for label in read
+        for place, repeat in slots
+    ]
+    return Series(matrices.get("", matrices), sensors, values.reshape(len(rows), -1))
+
+
+def _quantities(labels: list[str], lines: list[Quantity], axis: str) -> dict[str, Quantity]:
+    """The quantity that each column measures."""
+    found = find_names([quantity.name for quantity in lines], labels)
+    read = {labels[places[0]]: quantity for quantity, places in zip(lines, found, strict=True) if places}
+    if not read and len(labels) == len(lines) == 1:
+        read = {labels[0]: lines[0]}
+    if not read:
+        names = listing(quantity.name or "one without a name" for quantity in lines)
+        raise InputError(f"data has {listing(labels)} along {axis}, but the model has {names}. Name them alike.")
+    if spare := [label for label in labels if label not in read]:
+        warn(f"data has columns that the model does not give along {axis}, which are left out: {listing(spare)}.")
+    for label, quantity in read.items():
+        assert quantity.mesh is not None
+        for name, unit in [(label, quantity.unit), (axis, quantity.mesh.unit)]:
+            if len({split_unit(name)[1], unit} - {""}) > 1:
+                raise InputError(f"data has {name}, but the model's unit is {unit}. Convert the data.")
+    return read
+
+
+def _interpolation(quantity: Quantity, positions: Array, axis: str) -> Any:
+    along = quantity.coordinate(0)
+    slack = 1e-6 * np.ptp(along)
+    if positions.min() < along.min() - slack or positions.max() > along.max() + slack:
+        raise InputError(
+            f"data has {axis} from {positions.min():g} to {positions.max():g}, but the model covers {along.min():g} to "
+            f"{along.max():g}."
+        )
+    return quantity.interpolation(np.clip(positions, along.min(), along.max()))
