@@ -32,6 +32,11 @@ KEYS: dict[str, dict[str, Any]] = {
         "tol": NUMBER,
         "gram": str,
         "points": str,
+        "max_runs": int,
+    },
+    "noise": {
+        **dict.fromkeys(["scale", "discrepancy"], (*NUMBER, str, list, dict)),
+        **{"likelihood": str, "df": NUMBER, "groups": (str, list, dict), "length": (*NUMBER, dict)},
     },
 }
 KINDS = {
@@ -53,6 +58,17 @@ class Study:
     def store(self) -> Path:
         return self.path.parent / str(self.tables["run"].get("store", "runs"))
 
+    def options(self, workers: int | None, retry: bool, reuse: bool) -> dict[str, Any]:
+        """Those of `run` that say how runs are made."""
+        simulator = self.tables["simulator"]
+        return {
+            "workers": self.tables["run"].get("workers") if workers is None else workers,
+            "timeout": simulator.get("timeout"),
+            "version": simulator.get("version"),
+            "retry": retry,
+            "reuse": reuse,
+        }
+
     def simulator(self) -> Any:
         table = {key: value for key, value in self.tables["simulator"].items() if key not in ("timeout", "version")}
         if "axis" in table:
@@ -63,17 +79,7 @@ class Study:
             raise InputError(f"{self.path}: in [simulator], {listing(stray)} does not go with {kind}.")
         if kind != "python":
             return Command(**table, folder=self.path.parent) if kind == "command" else UMBridge(**table)
-        file, _, name = table["python"].rpartition(":")
-        if not file:
-            raise InputError(f'{self.path}: python must name a file and a function, as in "model.py:simulate".')
-        sys.path.insert(0, str(existing(self.path.parent / file).resolve().parent))
-        try:
-            found = runpy.run_path(str(self.path.parent / file), run_name="bochner_study")
-        except Exception as error:
-            raise InputError(f"{file} fails when it is loaded: {type(error).__name__}: {error}") from error
-        if not callable(found.get(name)):
-            raise InputError(f"{file} has no function {name!r}.")
-        return found[name]
+        return function_in(table["python"], self.path.parent, f"{self.path}: python")
 
     @contextmanager
     def executor(self) -> Iterator[Any]:
@@ -95,6 +101,21 @@ class Study:
             yield slurm
         finally:
             slurm.close()
+
+
+def function_in(reference: str, folder: Path, where: str) -> Any:
+    """From "file.py:name"."""
+    file, _, name = reference.rpartition(":")
+    if not file:
+        raise InputError(f'{where} must name a file and a function, as in "model.py:simulate".')
+    sys.path.insert(0, str(existing(folder / file).resolve().parent))
+    try:
+        found = runpy.run_path(str(folder / file), run_name="bochner_study")
+    except Exception as error:
+        raise InputError(f"{file} fails when it is loaded: {type(error).__name__}: {error}") from error
+    if not callable(found.get(name)):
+        raise InputError(f"{file} has no function {name!r}.")
+    return found[name]
 
 
 def read_study(path: PathLike) -> Study:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import signal
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -23,6 +24,14 @@ MeshFile = Annotated[
 Effort = Annotated[Literal["quick", "normal", "thorough"], Option(help="The amount of work.")]
 Field = Annotated[str | None, Option(metavar="NAME", help="Only this quantity.")]
 Seed = Annotated[int, Option(help="One seed gives one result.")]
+Workers = Annotated[int | None, Option(help="Runs at a time. [default: one for each core]")]
+Retry = Annotated[bool, Option("--retry", help="Run the failed ones again.")]
+Reuse = Annotated[bool, Option("--reuse", help="Keep the runs although the simulator has changed.")]
+
+
+def stop_when_terminated() -> None:
+    """A batch system ends a job with this signal. It should stop the runs as Ctrl-C does."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def check_destination(output: Path, *sources: Any, suffixes: tuple[str, ...] = ()) -> None:

@@ -1,7 +1,7 @@
 """`bochner invert`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,147 +9,244 @@ import numpy as np
 from typer import Argument, Option
 
 import bochner
-from bochner.cli.common import Json, MeshFile, Seed, check_destination, check_model_destination, loaded, show
-from bochner.data.readers.observations import (
-    Observations,
-    read_noise,
-    read_observations,
-    read_positions,
-    select_outputs,
+from bochner.cli.common import (
+    Json,
+    MeshFile,
+    Retry,
+    Reuse,
+    Workers,
+    check_destination,
+    check_model_destination,
+    loaded,
+    show,
+    stop_when_terminated,
 )
+from bochner.data.readers.observations import read_observations, read_positions, select_outputs
+from bochner.data.writing import write_table
 from bochner.errors import InputError, listing
-from bochner.inverse.problem.sensors import Sensors
 from bochner.spaces.outputs.outputs import Outputs
-from bochner.spaces.outputs.weights import selection_matrix
 from bochner.surrogate.writing import write_estimates
+
+# JSON has the best fit, residuals and quantiles of up to so many data sets. Each takes a search.
+MOST_DETAILED = 100
+LEVELS = (0.05, 0.5, 0.95)
 
 
 def invert(
-    model: Annotated[Path, Argument(help="A model from `bochner fit`, or a run store.")],
-    data: Annotated[str, Argument(help="A table with one data set a row and one sensor a column. Empty is missing.")],
-    noise: Annotated[str, Option(help="The noise's standard deviation: 0.02, or 0.02,0.05,…, or a covariance file.")],
+    model: Annotated[Path, Argument(help="A model from `bochner fit`, a run store, or a study file to run.")],
+    data: Annotated[
+        str,
+        Argument(help="A table with one data set a row and one sensor a column, or one time a row. Empty is missing."),
+    ],
+    noise: Annotated[
+        str | None,
+        Option(
+            help="The noise's standard deviation: 0.02, or 0.02,0.05,…, a file of those or a covariance, or `unknown`."
+        ),
+    ] = None,
+    likelihood: Annotated[
+        str | None,
+        Option(
+            metavar="KIND",
+            help="gaussian, lognormal, student, laplace, poisson, or file.py:function. [default: gaussian]",
+        ),
+    ] = None,
+    laplace: Annotated[bool, Option("--laplace", help="Short for --likelihood laplace.")] = False,
+    df: Annotated[float | None, Option(help="Student's degrees of freedom. [default: 4]")] = None,
+    groups: Annotated[
+        str | None, Option(metavar="LABELS", help="Sensors that share an unknown noise: `quantity`, or a,a,b,…")
+    ] = None,
+    discrepancy: Annotated[
+        str | None, Option(metavar="SIZE", help="Allow for a smooth error of the simulator: its size, or `unknown`.")
+    ] = None,
+    conditions: Annotated[
+        str | None, Option(metavar="COLUMNS", help="Inputs that the data give. Their rows are then one data set.")
+    ] = None,
     sensors: Annotated[
         str | None, Option(metavar="FILE", help="The sensors' positions on the mesh, one a row.")
     ] = None,
     outputs: Annotated[
         str | None, Option(metavar="COLUMNS", help="Or the outputs that they read: names, 'u*', or 3,7,12 from 1.")
     ] = None,
+    field: Annotated[str | None, Option(metavar="NAME", help="The quantity that --sensors read.")] = None,
     qoi: Annotated[
         str | None, Option(metavar="COLUMNS", help="Estimate these outputs, or the whole 'field', and not the inputs.")
     ] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="A .csv or .npy file for the estimates.")] = None,
+    page: Annotated[Path | None, Option(help="An .html page with the fit, its residuals and the posterior.")] = None,
+    draws: Annotated[Path | None, Option(metavar="FILE", help="A .csv file for four chains of 1,000 draws.")] = None,
     prior: Annotated[Path | None, Option(metavar="FILE", help="Distributions, if not the model's own.")] = None,
-    laplace: Annotated[bool, Option("--laplace", help="The noise is Laplace, and --noise is its scale.")] = False,
-    output: Annotated[Path | None, Option("--output", "-o", help="A .csv or .npy file, in place of printing.")] = None,
-    page: Annotated[Path | None, Option(help="An .html page with the prior against the posterior.")] = None,
     calibrate: Annotated[int, Option(min=0, metavar="N", help="Check the intervals on N simulated data sets.")] = 0,
     amortize: Annotated[Path | None, Option(metavar="FILE", help="Also save the fast map, for `predict`.")] = None,
     mesh: MeshFile = None,
-    field: Annotated[str | None, Option(metavar="NAME", help="The quantity that --sensors read.")] = None,
-    seed: Seed = 0,
+    max_runs: Annotated[int | None, Option("--max-runs", "-n", help="A study's budget. [default: 500]")] = None,
+    workers: Workers = None,
+    retry: Retry = False,
+    reuse: Reuse = False,
+    seed: Annotated[int | None, Option(help="One seed gives one result. [default: 0]")] = None,
     as_json: Json = False,
 ) -> None:
-    """Estimate the inputs, or the field, from noisy sensor data.
+    """Estimate the inputs, or the field, from noisy data.
 
-    Without --sensors or --outputs, the data's header names the outputs that were read.
+    Given a study file, it runs the simulator where these data need it. Without --sensors or --outputs, the data's
+    header names the outputs that were read.
 
     \b
     Examples:
-      bochner invert model.npz data.csv --sensors positions.csv --noise 0.02 -o estimates.csv --page posterior.html
+      bochner invert study.toml data.csv --noise unknown --page posterior.html
+      bochner invert model.npz data.csv --sensors positions.csv --noise 0.02 -o estimates.csv
       bochner invert model.npz data.csv --outputs 3,7,12 --noise 0.02 --qoi field --calibrate 100
     """
-    sources = model, data, sensors, prior, mesh, noise if Path(noise[:255]).is_file() else None
-    for path, suffixes in [(output, (".csv", ".npy")), (page, (".html", ".htm"))]:
+    from bochner.campaign.study import read_study
+    from bochner.cli.noise import described_noise
+    from bochner.cli.sensors import observed
+    from bochner.inverse.problem.series import conditions_in
+
+    sources = model, data, sensors, prior, mesh, noise if noise and Path(noise[:255]).is_file() else None
+    for path, suffixes in [(output, (".csv", ".npy")), (page, (".html", ".htm")), (draws, (".csv",))]:
         if path:
             check_destination(path, *sources, suffixes=suffixes)
     if amortize:
         check_model_destination(amortize, *sources)
     if sensors and outputs:
         raise InputError("Give --sensors or --outputs, not both.")
-    positions, level = read_positions(sensors) if sensors else None, read_noise(noise)
-    observed = read_observations(data, sensors=(positions and positions.labels) or ())
-    geometry = bochner.read_mesh(mesh) if mesh and model.is_dir() else None
-    s = bochner.fit(model, seed=seed, mesh=geometry) if model.is_dir() else loaded(model, mesh)
-    labels, wanted = s.outputs.labels(), None
-    if qoi:
-        wanted = list(range(len(labels))) if qoi == "field" else select_outputs(s.outputs, qoi, "--qoi")
-    observe, names = _sensors(s.outputs, field, positions, outputs, observed)
-    post = bochner.invert(
-        s,
-        bochner.read_inputs(prior) if prior else None,
-        observe,
-        bochner.Laplace(level) if laplace else level,
-        selection_matrix(wanted, len(labels)) if wanted else None,
-        seed,
-        names=[labels[k] for k in wanted] if wanted else None,
-        sensors=names,
-    )
-    rows = post.solver.forward.sensors.rows(observed.rows)
-    estimate = post.expect(rows)
-    checked = post.calibrate(calibrate) if calibrate else None
-    remarks = [repr(checked)] if checked else []
-    figures: dict[str, Any] = vars(estimate) | {"coverage": checked and checked.coverage, "labels": observed.labels}
-    if amortize:
-        (fast := post.amortize()).save(amortize)
-        remarks += [repr(fast), f"saved   {amortize}"]
-    if page:
-        bochner.write_posterior(post, rows, page, f"Posterior: {Path(data).stem}", checked, estimate)
-        remarks.append(f"saved   {page}")
-
-    if output or not as_json:
-        parts = {"": estimate.mean, "_std": estimate.std, "_error": estimate.error}
-        write_estimates(
-            {"reliable": estimate.reliable, "log_evidence": estimate.log_evidence},
-            post.names,
-            parts,
-            observed.labels,
-            output,
+    if draws and draws == output:
+        raise InputError("Give -o and --draws different files.")
+    study = read_study(model) if model.suffix.lower() == ".toml" else None
+    of_models = {"--prior": prior, "--calibrate": calibrate, "--amortize": amortize}
+    of_studies = {"--max-runs": max_runs, "--workers": workers, "--retry": retry, "--reuse": reuse}
+    if stray := [name for name, given in (of_models if study else of_studies).items() if given]:
+        raise InputError(
+            f"{listing(stray)} needs a {'model from `bochner fit`' if study else 'study file'}, not {model}."
         )
-    if output or as_json:
-        show(figures, "\n".join([repr(estimate), *remarks, f"saved   {output}"]), as_json)
-    elif remarks:
+
+    options = {"scale": noise, "likelihood": "laplace" if laplace else likelihood, "df": df, "groups": groups}
+    options = {key: value for key, value in (options | {"discrepancy": discrepancy}).items() if value is not None}
+    # Options name files from here, and a study from its own folder.
+    own = {key: _from(model.parent, value) for key, value in study.tables["noise"].items()} if study else {}
+    names = [name.strip() for name in conditions.split(",")] if conditions else []
+    positions, geometry = read_positions(sensors) if sensors else None, bochner.read_mesh(mesh) if mesh else None
+    table = read_observations(data, sensors=(positions and positions.labels) or (), conditions=names)
+    known = conditions_in(table.rows, names) if names else None
+
+    def observation(given: Outputs) -> tuple[Any, Any]:
+        read = observed(given.on(geometry) if study and geometry else given, table, names, positions, outputs, field)
+        return read, described_noise(own | options, Path(), read)
+
+    remarks, checked = list[str](), None
+    if study:
+        post, estimate = (
+            None,
+            _inferred(study, observation, qoi, known, max_runs, seed, study.options(workers, retry, reuse)),
+        )
+    else:
+        s = bochner.fit(model, seed=seed or 0, mesh=geometry) if model.is_dir() else loaded(model, mesh)
+        read, level = observation(s.outputs)
+        laws, wanted = bochner.read_inputs(prior) if prior else None, _wanted(s.outputs, qoi)
+        post = bochner.invert(s, laws, read.observe, level, wanted, seed or 0, conditions=known, sensors=read.sensors)
+        estimate, checked = post.expect(read.data), post.calibrate(calibrate) if calibrate else None
+        remarks += [repr(checked)] if checked else []
+        if amortize:
+            (fast := post.amortize()).save(amortize)
+            remarks += [repr(fast), f"saved   {amortize}"]
+    labels = table.labels if len(table.rows) == len(estimate.mean) else None
+    if output or not (as_json or study):
+        _write(estimate, labels, output)
+    if page:
+        bochner.write_posterior(post or estimate, None, page, f"Posterior: {Path(data).stem}", checked, estimate)
+    if draws:
+        _write_draws(estimate, draws)
+    remarks += [f"saved   {path}" for path in (page, draws, output) if path]
+    if as_json:
+        show(_figures(estimate) | {"coverage": checked and checked.coverage, "labels": labels}, "", as_json)
+    elif output or study:
+        print(estimate, *remarks, sep="\n")
+    elif remarks := [f"note    {note}" for note in estimate.notes if note not in estimate.remarks] + remarks:
         print(*remarks, sep="\n", file=sys.stderr)
 
 
-def _sensors(
-    outputs: Outputs, field: str | None, positions: Observations | None, patterns: str | None, data: Observations
-) -> tuple[Any, Sequence[str] | None]:
-    """`observe`, and the sensors' names unless they are those of the outputs that they read."""
-    if positions is not None:
-        placed = [outputs[field]] if field else [quantity for quantity in outputs if quantity.mesh is not None]
-        if len(placed) > 1:
-            raise InputError(f"Say with --field which quantity the sensors read: {listing(q.name for q in placed)}.")
-        if not placed or placed[0].mesh is None:
-            raise InputError("--sensors needs the model's mesh. Give one with --mesh, or use --outputs.")
-        matrix = placed[0].interpolation(positions.rows)
-        if len(positions.rows) < matrix.shape[0] != data.rows.shape[1]:
-            raise InputError(
-                f"{placed[0].name or 'The field'} has shape {placed[0].shape}, so {len(positions.rows)} positions give "
-                f"{matrix.shape[0]} readings, but {data.source} has {data.rows.shape[1]} columns. They go by "
-                "time, then "
-                "by position, then by component. Leave empty those that were not measured."
-            )
-        names = positions.labels if matrix.shape[0] == len(positions.rows) else None
-        names = names or (data.names if len(set(data.names)) == matrix.shape[0] else None)
-        return matrix if len(outputs) == 1 else {placed[0].name: matrix}, names
-    found = outputs.find_labels(data.names)
-    if patterns:
-        chosen = select_outputs(outputs, patterns, "--outputs")
-    elif any(found):
-        chosen = [places[0] for places in found if places]
-        if unknown := [name for name, places in zip(data.names, found, strict=True) if not places]:
-            raise InputError(f"{data.source} has {listing(unknown)}, but the outputs are {listing(outputs.labels())}.")
-    elif data.rows.shape[1] == outputs.size:
-        chosen = list(range(outputs.size))
-    else:
-        raise InputError(
-            f"{data.source} has {data.rows.shape[1]} columns, and the model has {outputs.size} outputs. Say where the "
-            "sensors are with --sensors or --outputs, or name the columns after the outputs: "
-            f"{listing(outputs.labels(), 4)}."
+def _from(folder: Path, value: Any) -> Any:
+    is_file = isinstance(value, str) and (folder / value.partition(":")[0][:255]).is_file()
+    return str(folder / value) if is_file else value
+
+
+def _wanted(outputs: Outputs, qoi: str | None) -> Any:
+    """`qoi` as `invert` takes it."""
+    if qoi is None or qoi == "field":
+        return qoi
+    labels = outputs.labels()
+    return [labels[k] for k in select_outputs(outputs, qoi, "--qoi")]
+
+
+def _inferred(
+    study: Any,
+    observation: Callable[..., Any],
+    qoi: str | None,
+    known: Any,
+    most: int | None,
+    seed: int | None,
+    options: Any,
+) -> Any:
+    from bochner.adaptive.inference.inferring import MAX_RUNS, inferred
+
+    table = study.tables["run"]
+    most, seed = (
+        table.get("max_runs", MAX_RUNS) if most is None else most,
+        table.get("seed", 0) if seed is None else seed,
+    )
+    stop_when_terminated()
+    with study.executor() as executor:
+        shared = known, most, study.store, executor, seed
+        return inferred(
+            study.simulator(), study.inputs, lambda own: (*observation(own), _wanted(own, qoi)), *shared, **options
         )
-    if own_names := not any(found) and len(set(data.names)) == len(chosen):
-        # Names that mean nothing to the model are taken in order, if nothing speaks against that.
-        read = Sensors(
-            len(chosen), tuple(np.take(outputs.labels(), chosen).tolist()), outputs=None if patterns else outputs
-        )
-        read.order([(name, None) for name in data.names], data.source)
-    return selection_matrix(chosen, outputs.size), data.names if own_names else None
+
+
+def _write(estimate: Any, labels: Any, path: Path | None) -> None:
+    """The noise's unknowns follow the quantities."""
+    parts = {
+        "": np.hstack([estimate.mean, estimate.noise]),
+        "_std": np.hstack([estimate.std, estimate.noise_std]),
+        "_error": np.hstack([estimate.error, estimate.noise_error]),
+    }
+    figures = {"reliable": estimate.reliable, "log_evidence": estimate.log_evidence}
+    write_estimates(figures, estimate.names + estimate.noise_names, parts, labels, path)
+
+
+def _write_draws(estimate: Any, path: Path) -> None:
+    """With the columns `chain` and `draw`, and `data_set` first if there are several."""
+    rows, names = list[list[Any]](), list[str]()
+    for row in range(count := len(estimate.mean)):
+        found = estimate.draws(row=row)
+        names = [name if own.ndim == 2 else f"{name}_{k}" for name, own in found.items() for k in range(own[0, 0].size)]
+        values = np.concatenate([np.atleast_3d(own) for own in found.values()], axis=2)
+        rows += [[row + 1, *place, *values[place].tolist()][count == 1 :] for place in np.ndindex(values.shape[:2])]
+    write_table(path, ["data_set", "chain", "draw", *names][count == 1 :], rows)
+
+
+def _figures(estimate: Any) -> dict[str, Any]:
+    names = [
+        "mean",
+        "std",
+        "error",
+        "log_evidence",
+        "evidence_error",
+        "reliable",
+        "reasons",
+        "names",
+        "notes",
+        "noise",
+        "noise_std",
+        "noise_names",
+    ]
+    figures = {name: getattr(estimate, name) for name in names}
+    if len(estimate.mean) <= MOST_DETAILED:
+        figures |= {
+            name: getattr(estimate, name)
+            for name in ("best", "fitted", "residuals", "chi_squared", "degrees_of_freedom")
+        }
+        figures["quantiles"] = dict(zip(map(str, LEVELS), estimate.quantile(LEVELS), strict=True))
+        figures["sensors"] = estimate.source.forward.sensors.labels
+    if isinstance(estimate, bochner.Inference):
+        figures |= {"runs": len(estimate.runs) + len(estimate.runs.failed), "converged": estimate.converged}
+    return figures

@@ -1,13 +1,22 @@
 """`bochner run`."""
 
-import signal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import bochner
-from bochner.cli.common import Effort, Json, check_model_destination, save_model, show
+from bochner.cli.common import (
+    Effort,
+    Json,
+    Retry,
+    Reuse,
+    Workers,
+    check_model_destination,
+    save_model,
+    show,
+    stop_when_terminated,
+)
 from bochner.data.readers.observations import read_gram
 from bochner.data.readers.runs import read_points
 from bochner.errors import InputError
@@ -20,9 +29,9 @@ def run(
     ] = None,
     tol: Annotated[float | None, Option(help="Choose runs until a model has this relative error, and save it.")] = None,
     output: Annotated[Path, Option("--output", "-o", help="Where that model goes.")] = Path("model.npz"),
-    workers: Annotated[int | None, Option(help="Runs at a time. [default: one for each core]")] = None,
-    retry: Annotated[bool, Option("--retry", help="Run the failed ones again.")] = False,
-    reuse: Annotated[bool, Option("--reuse", help="Keep the runs although the simulator has changed.")] = False,
+    workers: Workers = None,
+    retry: Retry = False,
+    reuse: Reuse = False,
     design: Annotated[Path | None, Option("--write-design", help="Only write the points still to run, as CSV.")] = None,
     results: Annotated[
         str | None, Option("--read-results", metavar="PATH", help="Only record results: a table, or numbered files.")
@@ -50,13 +59,7 @@ def run(
     if design:
         written = bochner.write_design(design, plan.inputs, count, plan.store, seed, design=kind)
         return show({"points": written, "design": str(design)}, f"saved   {design}, with {written} points", as_json)
-    options: dict[str, Any] = {"workers": table.get("workers") if workers is None else workers}
-    options |= {
-        "timeout": simulator.get("timeout"),
-        "version": simulator.get("version"),
-        "retry": retry,
-        "reuse": reuse,
-    }
+    options = plan.options(workers, retry, reuse)
     if results:
         axis = simulator.get("axis")
         runs = bochner.add_results(results, plan.store, field=simulator.get("field"), axis=axis and str(axis))
@@ -67,8 +70,7 @@ def run(
         gram = gram if gram in (None, "l2", "h1") else read_gram(study.parent / table["gram"])
         source = points or ("points" in table and study.parent / table["points"])
         own = read_points(source, plan.inputs) if source else None
-        # A batch system ends a job with this signal. It should stop the runs as Ctrl-C does.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stop_when_terminated()
         with plan.executor() as executor:
             shared = plan.store, executor, seed
             if tol is None or own is not None:

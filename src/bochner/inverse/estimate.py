@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from bochner import progress
 from bochner.arrays import Array, real_array
-from bochner.errors import InputError, checked_count
+from bochner.errors import InputError, checked_count, listing
 from bochner.inverse.problem.forward import Forward
 from bochner.inverse.problem.likelihoods import Likelihood
 from bochner.inverse.reliability import Effect
@@ -47,8 +47,8 @@ class Estimate:
     reliable : bool array (n,)
     reasons : tuple of str
         For each data set, why it is not reliable and what to do. Empty where it is.
-    noise, noise_std : array (n, groups)
-        The posterior mean and deviation of the noise's unknown scales, which `noise_names` names.
+    noise, noise_std, noise_error : array (n, groups)
+        As `mean`, `std` and `error`, of the noise's unknown scales, which `noise_names` names.
     best : array (n, d)
         The inputs that fit best, and `fitted` (n, sensors) their readings.
     residuals : array (n, sensors)
@@ -74,6 +74,7 @@ class Estimate:
     names: tuple[str, ...]
     noise: Array
     noise_std: Array
+    noise_error: Array
     noise_names: tuple[str, ...]
     remarks: tuple[str, ...]  # the notes that do not rest on the residuals
     _source: Source | None = field(default=None, compare=False)
@@ -218,9 +219,7 @@ class Estimate:
         lines, width = [], max(map(len, self.names[:10] + self.noise_names))
         for row in range(min(len(self.mean), SHOWN)):
             evidence = f"log evidence {self.log_evidence[row]:.2f} ± {self.evidence_error[row]:.1g}"
-            lines.append(
-                f"data set {row + 1}: {evidence}{self._fit(row)}{'' if self.reliable[row] else ', NOT RELIABLE'}"
-            )
+            lines.append(f"data set {row + 1}: {evidence}{'' if self.reliable[row] else ', NOT RELIABLE'}")
             lines += [f"  {self.reasons[row]}"] if self.reasons[row] else []
             for name, *figures in zip(self.names[:10], self.mean[row], self.std[row], self.error[row], strict=False):
                 lines.append("  {:{}}  {:.5g} ± {:.3g}  (numerical error {:.1g})".format(name, width, *figures))
@@ -228,18 +227,25 @@ class Estimate:
                 lines.append(f"  and {len(self.names) - 10} more")
             for name, *figures in zip(self.noise_names, self.noise[row], self.noise_std[row], strict=True):
                 lines.append("  {:{}}  {:.5g} ± {:.3g}".format(name, width, *figures))
+            lines += self._best_fit(row)
         if len(self.mean) > SHOWN:
             lines.append(f"and {len(self.mean) - SHOWN} more data sets")
         return "\n".join(lines + [f"note    {note}" for note in self.notes])
 
-    def _fit(self, row: int) -> str:
+    def _best_fit(self, row: int) -> list[str]:
         if self._source is None:
-            return ""
+            return []
         with _working():
-            own = self.source.solution(row)
-            if np.isnan(own.chi_squared):
-                return ""
-            return f", χ² {own.chi_squared:.3g} with {own.degrees_of_freedom:.3g} degrees of freedom"
+            own, forward = self.source.solution(row), self.source.forward
+            if not len(own.target.datum):
+                return []
+            values = forward.prior.rows(forward.params(own.best.scores[None]))[0]
+            words = (
+                f"{name} = {value:.5g}" if isinstance(value, float) else f"{name} = {value}"
+                for name, value in zip(forward.prior.labels, values, strict=True)
+            )
+            fit = f"χ² {own.chi_squared:.3g} with {own.degrees_of_freedom:.3g} degrees of freedom, at "
+            return [f"  best fit: {'' if np.isnan(own.chi_squared) else fit}{listing(words, 10)}"]
 
     def _each(self, figure: Callable[[Solution], Any]) -> Array:
         with _working():
@@ -297,6 +303,7 @@ class Figures:
             "names": forward.names,
             "noise": self.mean[:, count:],
             "noise_std": self.std[:, count:],
+            "noise_error": self.error[:, count:],
             "noise_names": forward.unknown_names,
             "remarks": remarks,
             "_source": source,

@@ -1,37 +1,40 @@
-"""The page that sets the posterior beside the prior."""
+"""The page of a posterior: the fit to the data, its residuals, and the posterior beside the prior."""
+
+from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from scipy import special
 from threadpoolctl import threadpool_limits
 
 from bochner import progress
 from bochner.arrays import Array
+from bochner.errors import InputError
 from bochner.files import PathLike, check_writable
 from bochner.inverse.calibration import Calibration
-from bochner.inverse.posterior import Estimate, Posterior
+from bochner.inverse.estimate import Estimate
+from bochner.inverse.posterior import Posterior
+from bochner.inverse.problem.forward import Forward
 from bochner.inverse.problem.sensors import DataLike
-from bochner.inverse.samplers.weighted import WeightedSample, resampled
+from bochner.report import posterior_plots
 from bochner.report.rendering import embedded, write_page
-from bochner.report.style import BLUE, GREY, ORANGE, panels, shortened, styled
 
-MOST_SETS, MOST_PANELS, MOST_ROWS = 3, 8, 30
+MOST_SETS, MOST_PANELS, MOST_PAIRED, MOST_ROWS = 3, 8, 6, 30
 DRAWS = 4_096
 
 
 def write_posterior(
-    post: Posterior,
-    data: DataLike,
-    path: PathLike,
+    post: Posterior | Estimate,
+    data: DataLike | PathLike | None = None,
+    path: PathLike | None = None,
     title: str = "Posterior",
     calibration: Calibration | None = None,
     estimate: Estimate | None = None,
 ) -> None:
-    """Write one self-contained page that sets the posterior beside the prior, for the first few data sets.
+    """Write one self-contained page for the first few data sets: the fit, its residuals, and the posterior.
 
     Parameters
     ----------
-    post : Posterior
+    post : Posterior, or what `expect` or `infer` gave
+        The latter know their data, so the path may come next.
     data : array (n, sensors), data frame, or dict by sensor
     path : str or path
     title : str
@@ -43,96 +46,87 @@ def write_posterior(
     Examples
     --------
     >>> bochner.write_posterior(post, [2.0, 0.6], "posterior.html")
-    >>> Path("posterior.html").exists()
-    True
+    >>> bochner.write_posterior(post.expect([2.0, 0.6]), "same.html")
     """
-    check_writable(path)
-    solver, forward = post.solver, post.solver.forward
-    rows = forward.sensors.rows(data)
-    estimate = estimate or post.expect(rows)
-    sets = []
+    given: Any = data
+    if (destination := given if path is None and isinstance(post, Estimate) else path) is None:
+        raise InputError("write_posterior needs the path of the page.")
+    check_writable(destination)
+    found = post if isinstance(post, Estimate) else estimate or post.expect(given)
+    forward, count = found.source.forward, len(found.mean)
     with progress.showing("Writing the page"), threadpool_limits(1):
-        prior, mean, std = solver.prior(), solver.prior_moments[0], np.sqrt(solver.prior_moments[1])
-        for k, datum in enumerate(rows[:MOST_SETS]):
-            sample, left = (
-                solver.weighted_sample(datum)[0],
-                np.divide(estimate.std[k], std, out=np.ones_like(std), where=std > 0),
-            )
-            order = np.argsort(left, kind="stable")
-            columns = post.names, mean, std, estimate.mean[k], estimate.std[k], estimate.error[k], left
-            sets.append(
-                {
-                    "reliable": estimate.reliable[k],
-                    "missing": int(np.isnan(datum).sum()),
-                    "evidence": estimate.log_evidence[k],
-                    "rows": [[column[j] for column in columns] for j in order[:MOST_ROWS]],
-                    "marginals": embedded(marginals(post, prior, sample, order[:MOST_PANELS])),
-                    "fit": embedded(sensor_fit(post, sample, datum)),
-                }
-            )
-    counts = {"count": len(rows), "unreliable": int((~estimate.reliable).sum()), "sensors": forward.sensors.count}
-    ranks = calibration and embedded(rank_histogram(calibration))
+        prior = _prior_features(forward, post)
+        sets = [_one_set(found, row, prior) for row in range(min(count, MOST_SETS))]
     write_page(
-        "posterior.html", path, title=title, sets=sets, notes=post.notes, calibration=calibration, ranks=ranks, **counts
+        "posterior.html",
+        destination,
+        title=title,
+        sets=sets,
+        notes=found.notes,
+        calibration=calibration,
+        ranks=calibration and embedded(posterior_plots.rank_histogram(calibration.ranks)),
+        count=count,
+        doubtful=np.flatnonzero(~found.reliable).tolist(),
+        reasons=found.reasons,
+        sensors=forward.sensors.count,
     )
 
 
-def _draws(sample: WeightedSample, count: int) -> Array:
-    return resampled(sample.weights, count, np.random.default_rng(0))
+def _prior_features(forward: Forward, post: Posterior | Estimate) -> Array | None:
+    """None where it would take runs that were never made."""
+    if isinstance(post, Posterior):
+        return post.solver.quadrature(0).features[:DRAWS]
+    if forward.readings.wanted.needs_outputs:
+        return None
+    scores = np.random.default_rng(0).standard_normal((DRAWS, forward.dimension))
+    return np.hstack([forward.readings.wanted(forward.params(scores), scores), forward.noise_at(scores)])
 
 
-def _density(values: Array) -> tuple[Array, Array]:
-    low, high = np.quantile(values, [0.001, 0.999])
-    return np.histogram(values, 24, (low, high) if high - low > 1e-12 * abs(low) else (low - 1, low + 1), density=True)
+def _one_set(found: Estimate, row: int, prior: Array | None) -> dict[str, Any]:
+    forward, solution, noise = found.source.forward, found.source.solution(row), found.source.noise(row)
+    names, sample = found.names + found.noise_names, solution.sample
+    mean, std, error = (
+        np.r_[own[row], of_noise[row]]
+        for own, of_noise in [(found.mean, found.noise), (found.std, found.noise_std), (found.error, found.noise_error)]
+    )
+    left = np.ones(len(names))
+    if prior is not None:
+        wide = forward.quantities(prior[:256]).std(axis=0)
+        left = np.divide(std, wide, out=left, where=wide > 0)
+    # A few quantities keep their order. Of many, those that the data narrow most are shown.
+    varying = np.flatnonzero(std > 0) if std.any() else np.arange(len(names))
+    ranked = varying[np.argsort(left[varying], kind="stable")]
+    shown = np.sort(ranked[:MOST_ROWS])
 
+    def columns(features: Array) -> Array:
+        """The quantities that are shown, with no need to form all those of a field."""
+        if forward.vectors is None:
+            return features[:, shown]
+        return forward.quantities(0 * features[0])[shown] + features @ forward.vectors[:, shown]
 
-@styled()
-def marginals(post: Posterior, prior: WeightedSample, sample: WeightedSample, chosen: Array) -> Figure:
-    expand, columns = post.solver.forward.expand, min(len(chosen), 4)
-    figure, each = panels(-(-len(chosen) // columns), columns, 2.1, max(4.5, 2.25 * columns))
-    drawn = prior.features[:DRAWS], sample.features[_draws(sample, DRAWS)]
-    for axes, j in zip(each, chosen, strict=False):
-        values = (f[:, j] if expand is None else f @ expand.matrix[:, j] + np.asarray(expand.shift)[j] for f in drawn)
-        (before, wide), (after, narrow) = map(_density, values)
-        axes.stairs(
-            before * max(1, 0.15 * after.max() / before.max()), wide, fill=True, color=GREY, alpha=0.5, label="prior"
-        )
-        axes.stairs(after, narrow, fill=True, color=BLUE, alpha=0.55, label="posterior")
-        axes.set(title=shortened(post.names[j]), yticks=[])
-        axes.spines["left"].set_visible(False)
-    for axes in each[len(chosen) :]:
-        axes.remove()
-    figure.legend(*each[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
-    return figure
-
-
-@styled()
-def sensor_fit(post: Posterior, sample: WeightedSample, datum: Array) -> Figure:
-    """The data beside what the prior and the posterior expect, noise included."""
-    solver, rng = post.solver, np.random.default_rng(0)
-    fitted = solver.forward.at(special.ndtr(sample.scores[_draws(sample, 400)].astype(float)))[0]
-    figure, (axes,) = panels(1, 1, 2.8)
-    places = np.arange(1, len(datum) + 1)
-    for predicted, colour, label in [
-        (solver.quadrature(0).predicted[:DRAWS], GREY, "prior"),
-        (fitted, BLUE, "posterior"),
-    ]:
-        low, high = np.nanquantile(predicted + solver.noise.draw(len(predicted), rng), [0.05, 0.95], axis=0)
-        axes.bar(
-            places, high - low, 0.6 if label == "prior" else 0.3, low, color=colour, alpha=0.5, label=f"{label}, 90%"
-        )
-    axes.plot(places, datum, "o", color=ORANGE, markersize=5 if len(datum) < 40 else 2, label="data")
-    axes.use_sticky_edges = False
-    axes.set(xlabel="sensor")
-    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)  # type: ignore[call-arg]
-    figure.legend(loc="outside right upper")
-    return figure
-
-
-@styled()
-def rank_histogram(calibration: Calibration) -> Figure:
-    figure, (axes,) = panels(1, 1, 2.4, 5.5)
-    axes.hist(calibration.ranks[np.isfinite(calibration.ranks)], 10, range=(0, 1), density=True, color=BLUE, alpha=0.6)
-    axes.axhline(1, color=ORANGE, linestyle="--")
-    axes.set(xlabel="posterior probability below the truth", ylabel="density")
-    return figure
+    after, before = columns(sample.features[sample.picks(DRAWS, 0)]), None if prior is None else columns(prior)
+    best = columns(np.nan_to_num(forward.at(solution.best.scores[None])[1]))[0]
+    low, high = np.quantile(after, [0.05, 0.95], axis=0)
+    rows = [
+        {"name": names[j], "mean": mean[j], "std": std[j], "error": error[j], "low": low[k], "high": high[k]}
+        | {"best": best[k], "prior": None if before is None else np.quantile(before[:, k], [0.05, 0.95]).tolist()}
+        for k, j in enumerate(shown)
+    ]
+    drawn, paired = (np.searchsorted(shown, np.sort(ranked[:most])) for most in (MOST_PANELS, MOST_PAIRED))
+    own_names = [names[j] for j in shown]
+    band = solution.band(0.9, noise.draw if noise.can_draw else lambda readings, *_: readings)
+    fitted = solution.as_data(solution.best.reading)
+    fit = posterior_plots.fit(
+        forward.sensors, found.source.data[row], fitted, band, solution.residuals, forward.logarithmic
+    )
+    return {
+        "reliable": found.reliable[row],
+        "missing": int(np.isnan(found.source.data[row]).sum()),
+        "evidence": (found.log_evidence[row], found.evidence_error[row]),
+        "chi_squared": None if np.isnan(solution.chi_squared) else (solution.chi_squared, solution.degrees_of_freedom),
+        "narrowest": (names[ranked[0]], left[ranked[0]]) if prior is not None else None,
+        "rows": rows,
+        "fit": embedded(fit),
+        "marginals": embedded(posterior_plots.marginals(own_names, before, after, drawn)),
+        "pairs": embedded(posterior_plots.pairs(own_names, after, best, paired)) if len(paired) > 1 else None,
+    }

@@ -92,11 +92,16 @@ def emulated(target: Target, basins: list[Basin], shallowest: float = 0.0) -> Ta
 
 
 def chains(target: Target, trials: Trials, basins: list[Basin], count: int, rng: np.random.Generator) -> Walks:
-    """They start from a Gaussian a little wider than each basin, with the noise that suits its best run."""
+    """They start from a wide Gaussian about each basin, with the noise that suits its best run.
+
+    A ridge of length s bends away from its tangent by about s². A start that is thinner than that misses its ends.
+    """
     components, spare = [], len(target.forward.unknown_names)
     for basin in basins:
         shape, near = basin.shape, basin.model.region.rows[: basin.model.region.near]
         mean = np.r_[shape.mean, trials.noise_scores[near[np.argmin(trials.costs[near])]]]
-        axes, sizes = linalg.block_diag(shape.axes, np.eye(spare)), np.r_[1.2 * shape.sizes, np.full(spare, 0.5)]
-        components.append(Component(0.0, mean, axes, sizes))
+        sizes = np.maximum(np.minimum(2 * np.maximum(shape.sizes, shape.sizes.max() ** 2), 1), 1.2 * shape.sizes)
+        components.append(
+            Component(0.0, mean, linalg.block_diag(shape.axes, np.eye(spare)), np.r_[sizes, [0.5] * spare])
+        )
     return Walks(target, rng, count, Mixture.normalised(components))

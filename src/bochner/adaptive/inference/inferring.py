@@ -26,16 +26,16 @@ from bochner.fitting.checks import MOST_RUNS
 from bochner.inverse.estimate import Estimate, Figures, Source
 from bochner.inverse.inverting import ReadingLike
 from bochner.inverse.problem.experiments import ConditionsLike, Experiments, with_conditions
-from bochner.inverse.problem.noise import Noise, NoiseLike, check_given
+from bochner.inverse.problem.noise import NoiseLike, check_given
 from bochner.inverse.problem.sensors import DataLike
-from bochner.inverse.problem.series import as_series, conditions_in
+from bochner.inverse.problem.series import Observed, as_quantities, conditions_in
 from bochner.inverse.reliability import reason_for_misfit
 from bochner.inverse.samplers.solving import FEWEST
 from bochner.names import named_columns
 from bochner.spaces.inputs.joint import InputsLike
 from bochner.spaces.outputs.outputs import Outputs
 
-MOST_INPUTS = 256
+MAX_RUNS, MOST_INPUTS = 500, 256
 # The search for modes may take this share of the budget. The rest is kept for the posterior.
 EXPLORING_SHARE = 0.75
 # At the budget, a result is still reliable if its error is within this many deviations.
@@ -71,7 +71,7 @@ def infer(
     noise: NoiseLike,
     observe: ReadingLike | Callable[[Any], Any] | None = None,
     qoi: ReadingLike | Callable[[Array, Any], Any] | None = None,
-    max_runs: int = 500,
+    max_runs: int = MAX_RUNS,
     store: PathLike = "runs",
     executor: Any = None,
     seed: int = 0,
@@ -122,20 +122,22 @@ def infer(
     columns: list[Any] = [] if conditions is None or named_columns(conditions) else list(conditions)
     known: Any = conditions_in(data, columns) if columns else conditions
 
-    def observation(outputs: Outputs) -> Observation:
-        if observe is None and (series := as_series(data, outputs, columns)) is not None:
-            return Observation(series.rows, noise, series.observe, series.sensors)
-        return Observation(data, noise, observe, sensors)
+    def observation(outputs: Outputs) -> tuple[Observed, Any, Any]:
+        named = (
+            as_quantities(data, outputs, [name for name, _ in named_columns(known) or []])
+            if observe is None and sensors is None
+            else None
+        )
+        return named or Observed(data, observe, sensors), noise, qoi
 
     options = {"workers": workers, "timeout": timeout, "retry": retry, "reuse": reuse, "version": version}
-    return inferred(simulator, prior, observation, qoi, known, max_runs, store, executor, seed, **options)
+    return inferred(simulator, prior, observation, known, max_runs, store, executor, seed, **options)
 
 
 def inferred(
     simulator: SimulatorLike,
     prior: InputsLike,
-    observation: Callable[[Outputs], Observation],
-    qoi: Any,
+    observation: Observation,
     conditions: ConditionsLike | None,
     max_runs: int,
     store: PathLike,
@@ -152,7 +154,7 @@ def inferred(
     )
     with progress.showing("Calibrating"), campaign(simulator, inputs, store, executor, **options) as going:
         done = going.store.count() - len(going.store.pending())
-        problem = StoredProblem(going, experiments, observation, qoi, retry or going.mended, done + max_runs)
+        problem = StoredProblem(going, experiments, observation, retry or going.mended, done + max_runs)
         if max_runs < (fewest := (d + 3) * problem.runs_a_point) and not done:
             raise InputError(f"max_runs is {max_runs}, but {counted(d, 'unknown')} take at least {fewest} runs.")
         at_once = options["workers"] or getattr(executor, "_max_workers", going.at_once)
@@ -160,15 +162,15 @@ def inferred(
         batch = int(np.clip(at_once // problem.runs_a_point, 1, max(d + 2, max_runs // 50)))
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", errors.Warning)
-            trials, given = _begun(problem, done, max_runs, batch, seed)
+            trials = _begun(problem, done, max_runs, batch, seed)
             with threadpool_limits(1) if d < 16 else threadpool_limits(None):
-                answer, explored, made = _answered(problem, trials, given, seed)
+                answer, explored, made = _answered(problem, trials, seed)
     for message in dict.fromkeys(str(own.message) for own in caught if own.category is errors.Warning):
         warn(message)
-    return _result(problem, answer, given, explored, made, max_runs)
+    return _result(problem, answer, explored, made, max_runs)
 
 
-def _begun(problem: StoredProblem, done: int, max_runs: int, batch: int, seed: int) -> tuple[Trials, Array]:
+def _begun(problem: StoredProblem, done: int, max_runs: int, batch: int, seed: int) -> Trials:
     """With enough draws of the prior to start from. The data are checked against the first result that comes."""
     store, d, each = problem.going.store, len(problem.prior.laws), problem.runs_a_point
     problem.finish()
@@ -177,18 +179,18 @@ def _begun(problem: StoredProblem, done: int, max_runs: int, batch: int, seed: i
             first = problem.runs.failed[0]
             raise InputError(f"No run has succeeded. Run {first.id}, in {store.folder(first.id)}: {first.cause}")
         problem.draw(min(batch, left), seed)
-    target, given = problem.target()
-    memory = Memory(problem, given)
+    problem.read_data()
+    memory = Memory(problem, problem.data)
     if memory.get("runs before") is None:
         memory.set(**{"runs before": done})
     problem.most = max(memory.get("runs before") + max_runs, store.count() - len(store.pending()))
     problem.made_before = memory.get("runs before")
-    while (lacking := 2 * d + 4 - np.isfinite((points := problem.points()).readings[:, 0]).sum()) > 0:
+    while (lacking := 2 * d + 4 - np.isfinite((points := problem.points(as_given=True)).readings[:, 0]).sum()) > 0:
         if (count := min(-(-lacking // batch) * batch, (problem.most - store.count()) // each)) < 1:
             break
         problem.draw(count, seed)
     budget = len(points.scores) + max(problem.most - store.count(), 0) // each
-    trials = Trials(target, problem.simulate, points, budget, batch)
+    trials = Trials(problem.target(), problem.simulate, problem.points(), budget, batch)
     if np.isfinite(trials.costs).sum() < 3:
         cause = (
             f"Run {problem.runs.failed[0].id}: {problem.runs.failed[0].cause}"
@@ -196,13 +198,15 @@ def _begun(problem: StoredProblem, done: int, max_runs: int, batch: int, seed: i
             else ("Their readings are NaN, or are not positive under relative noise, or the likelihood rules them out.")
         )
         raise InputError(f"Fewer than three of {len(trials)} points can be compared with the data. {cause}")
-    return trials, given
+    return trials
 
 
-def _answered(problem: StoredProblem, trials: Trials, given: Array, seed: int) -> tuple[Answer, bool, int]:
+def _answered(problem: StoredProblem, trials: Trials, seed: int) -> tuple[Answer, bool, int]:
     """The answer, whether the search for modes ended by itself, and the number of runs for this data set."""
     # The costs of the first points stand for the prior, the sensors and the noise.
-    memory = Memory(problem, given, trials.costs[np.isfinite(trials.costs)][:3], np.array([trials.wanted.shape[1]]))
+    memory = Memory(
+        problem, problem.data, trials.costs[np.isfinite(trials.costs)][:3], np.array([trials.wanted.shape[1]])
+    )
     rng, warps, budget = np.random.default_rng([seed, len(trials)]), Warps(problem.prior), trials.budget
     exploration = Exploration(trials, warps, rng)
     if explored := memory.get("modes") is not None:
@@ -222,9 +226,7 @@ def _answered(problem: StoredProblem, trials: Trials, given: Array, seed: int) -
     return replace(answer, is_checked=answer.is_checked or is_finished), explored, made
 
 
-def _result(
-    problem: StoredProblem, answer: Answer, given: Array, explored: bool, made: int, max_runs: int
-) -> Inference:
+def _result(problem: StoredProblem, answer: Answer, explored: bool, made: int, max_runs: int) -> Inference:
     solution, runs, target = answer.solution, problem.runs, answer.solution.target
     converged, more = answer.is_checked and explored, "Call it again with a larger budget; the runs so far are kept."
     if converged:
@@ -247,8 +249,7 @@ def _result(
             figures.reasons[0] = f"The budget ended while the means may be {answer.error:.2g} deviations off. {more}"
         elif not solution.sample.converged or solution.sample.size < FEWEST:
             figures.reasons[0] = "The sampler did not settle on the model of the runs. Try another seed."
-    noise = Noise.of(problem.observation(runs.outputs).noise, target.forward.sensors).likelihood
-    source = Source(target.forward, given, lambda _: solution, lambda _: noise)
+    source = Source(target.forward, problem.data, lambda _: solution, lambda _: problem.noise.likelihood)
     for message in [*remarks[1:], *(f"The result is not reliable. {reason}" for reason in figures.reasons if reason)]:
         warn(message)
     return Inference(**figures.fields(source, tuple(remarks)), runs=runs, converged=converged)

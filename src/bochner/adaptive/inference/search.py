@@ -1,9 +1,11 @@
 """Finding the posterior's modes in few runs: local searches, from starts that no known mode accounts for."""
 
+import os
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special
+from scipy.spatial import KDTree
 
 from bochner import progress
 from bochner.adaptive.inference.emulator import Emulator, Region, Settings, Warps
@@ -11,6 +13,7 @@ from bochner.adaptive.inference.outlook import Outlook
 from bochner.adaptive.inference.trials import Trials
 from bochner.arrays import Array, squares
 
+X = lambda k, v: float(os.environ.get(k, v))
 # A fit whose χ², or whose residuals' pattern, has less chance than this may be a wrong mode.
 SUSPECT = 1e-3
 # A run lies on a mode's slopes if that mode's linear model places it to within this share of its distance.
@@ -164,7 +167,9 @@ class Exploration:
         return 0.0 if self.settled_at is None else (len(self.trials) - self.settled_at) / allowance
 
     def _start(self) -> int | None:
-        """The best run that no search accounts for. New draws of the prior add to those, if a good fit is slow to come."""
+        """The best run that no search accounts for. Once a good mode is known, the best for its distance from them.
+
+        New draws of the prior add to the choice when there is none, or a good fit is slow to come."""
         trials = self.trials
         free = np.flatnonzero(np.isfinite(trials.costs))
         for search in self.found:
@@ -175,7 +180,11 @@ class Exploration:
             if not len(free):
                 return None
             free = np.r_[free, new[np.isfinite(trials.costs[new])]]
-        return int(free[np.argmin(trials.costs[free])])
+        if self.settled_at is None:
+            return int(free[np.argmin(trials.costs[free])])
+        tried = KDTree(trials.scores[[row for search in self.found for row in search.trail]])
+        distances = tried.query(trials.scores[free])[0]
+        return int(free[np.argmin((trials.costs[free] - self.best.cost) / (distances**2 + 1e-9))])
 
     def _follow(self, start: int) -> bool:
         """Search from a run. Returns whether that ended elsewhere than at a known mode."""
@@ -194,7 +203,7 @@ class Exploration:
                 self.repeats += owner is self.best
                 return False
             # A search that still gains much may overdraw the allowance.
-            if self._allowance_spent() >= (1 if search.stalled > trials.batch else 3):
+            if self._allowance_spent() >= (1 if search.stalled > trials.batch else X("OV", 3)):
                 break
         return True
 

@@ -20,33 +20,29 @@ from bochner.errors import InputError
 from bochner.inverse.problem.experiments import Experiments
 from bochner.inverse.problem.noise import Noise
 from bochner.inverse.problem.readings import Readings
+from bochner.inverse.problem.series import Observed
 from bochner.inverse.problem.target import Target, as_modelled
 from bochner.spaces.inputs.joint import Inputs
 from bochner.spaces.inputs.scores import from_scores, to_scores
 from bochner.spaces.outputs.outputs import Outputs
 
-
-@dataclass(frozen=True)
-class Observation:
-    """As the arguments of `infer`."""
-
-    data: Any
-    noise: Any
-    observe: Any = None
-    sensors: Any = None
+# From the outputs, which are known only once there are runs, to what was observed, the noise, and the QoI.
+type Observation = Callable[[Outputs], tuple[Observed, Any, Any]]
 
 
 @dataclass
 class StoredProblem:
     going: Campaign
     experiments: Experiments | None
-    observation: Callable[[Outputs], Observation]  # the outputs are known only once there are runs
-    qoi: Any
+    observation: Observation
     retry: bool
     most: int  # the last run that may be made
     runs: RunTable = field(init=False)
+    # `read_data` sets these three.
+    readings: Readings = field(init=False)
+    noise: Noise = field(init=False)
+    data: Array = field(init=False)  # one row
     made_before: int = 0  # runs that the store had before any was chosen for these data
-    _logarithmic: bool = False
 
     @property
     def prior(self) -> Inputs:
@@ -76,19 +72,26 @@ class StoredProblem:
         self.finish()
         return self.points()
 
-    def target(self) -> tuple[Target, Array]:
-        """With no model as its forward map, and the data as they were given: one row."""
-        each, observation = self._readings()
-        readings = each if self.experiments is None else self.experiments.readings(each)
-        noise, given = Noise.of(observation.noise, readings.sensors), readings.sensors.rows(observation.data)
-        if len(given) != 1:
+    def read_data(self) -> None:
+        """Check the data and the noise against the runs so far."""
+        each, observed, noise = self._readings()
+        self.readings = each if self.experiments is None else self.experiments.readings(each)
+        sensors = self.readings.sensors
+        self.noise, self.data = Noise.of(noise, sensors), sensors.rows(observed.data)
+        if len(self.data) != 1:
             raise InputError(
-                f"data holds {len(given)} data sets of {readings.sensors.count} sensors, and runs are chosen for one. "
-                "Rows that share their unknowns are experiments, and need conditions. Otherwise fit a surrogate, and "
-                "invert that."
+                f"data holds {len(self.data)} data sets of {sensors.count} sensors, and runs are chosen for one. Rows "
+                "that share their unknowns are experiments, and need conditions. Otherwise fit a surrogate, and invert "
+                "that."
             )
-        if np.isnan(given).all():
+        if np.isnan(self.data).all():
             raise InputError("Every value of data is missing.")
+
+    def target(self) -> Target:
+        """It has no model. An output that never varies and that the data repeat exactly, such as the year, is no sensor."""
+        sensed, readings, noise = self.points(as_given=True).readings, self.readings, self.noise
+        is_axis = np.isclose(sensed[~np.isnan(sensed[:, 0])], self.data, 1e-9, 0).all(axis=0)
+        self.data = self.data if is_axis.all() else np.where(is_axis, np.nan, self.data)
         forward = Emulated(
             prior=self.prior,
             evaluate=lambda scores: np.full((len(scores), readings.sensors.count), np.nan),
@@ -98,11 +101,12 @@ class StoredProblem:
             unknowns=noise.unknowns,
             logarithmic=noise.logarithmic,
         )
-        self._logarithmic = noise.logarithmic
-        return Target.of(forward, noise.likelihood, as_modelled(given, forward, noise.likelihood)[0]), given
+        return Target.of(forward, noise.likelihood, as_modelled(self.data, forward, noise.likelihood)[0])
 
-    def points(self) -> Points:
-        """In the order in which they were asked for. Their readings are NaN if any of their runs failed."""
+    def points(self, as_given: bool = False) -> Points:
+        """In the order in which they were asked for. Their readings are NaN if any of their runs failed.
+
+        Under relative noise those are logarithms, unless `as_given`."""
         runs, each, inputs = self.runs, self._readings()[0], self.going.store.inputs
         failed = [inputs.table(np.array([failure.params]), "params") for failure in runs.failed]
         table, flat = np.vstack([runs.table, *failed]), runs.outputs.flatten(runs.values)
@@ -111,7 +115,7 @@ class StoredProblem:
             for rows in blocks(len(runs), flat.shape[1]):
                 both[rows] = each(table[rows], flat[rows])
             sensed, wanted = np.hsplit(both, [each.sensors.count])
-            sensed = np.log(sensed) if self._logarithmic else sensed
+            sensed = np.log(sensed) if self.noise.logarithmic and not as_given else sensed
         wanted = wanted if each.wanted.needs_outputs else wanted[:, :0]
         sensed[~(np.isfinite(sensed).all(axis=1) & np.isfinite(wanted).all(axis=1))] = np.nan
         order = np.argsort(np.r_[runs.ids, [failure.id for failure in runs.failed]], kind="stable")
@@ -142,16 +146,14 @@ class StoredProblem:
             table = self.experiments.tables(table).reshape(len(table), len(self.experiments), -1)[:, distinct]
         self.going.store.add(table.reshape(-1, table.shape[-1]), CHOSEN)
 
-    def _readings(self) -> tuple[Readings, Observation]:
+    def _readings(self) -> tuple[Readings, Observed, Any]:
         """Anew each time, since runs on grids of their own share one that changes as they are added."""
-        runs, observation = self.runs, self.observation(self.runs.outputs)
+        runs, (observed, noise, qoi) = self.runs, self.observation(self.runs.outputs)
         first = runs.select(np.arange(min(len(runs), 2)))
         flat = first.outputs.flatten(first.values)
         with np.errstate(all="ignore"):
-            readings = Readings.of(
-                observation.observe, self.qoi, self.going.store.inputs, runs.outputs, first.table, flat
-            )
-        return readings.with_sensor_names(observation.sensors), observation
+            readings = Readings.of(observed.observe, qoi, self.going.store.inputs, runs.outputs, first.table, flat)
+        return readings.with_sensor_names(observed.sensors), observed, noise
 
 
 class Memory:

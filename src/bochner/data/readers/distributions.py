@@ -18,7 +18,7 @@ from bochner.spaces.inputs.discrete import Choice
 from bochner.spaces.inputs.joint import Inputs
 
 # A study file is an inputs file with these further tables.
-STUDY_TABLES = ("simulator", "run", "cluster")
+STUDY_TABLES = ("simulator", "run", "cluster", "noise")
 # The keys under which a choice may list its categories.
 CATEGORY_KEYS = ("choices", "categories", "values")
 
@@ -110,9 +110,7 @@ def _from_toml(document: dict[str, Any]) -> Inputs:
     if not isinstance(document.get("inputs"), dict) or unknown:
         found = f", and not {listing(sorted(unknown))}" if unknown else ""
         raise InputError(f"The file must have an [inputs] table, and may have [[correlations]] and [groups]{found}.")
-    laws = {
-        name: _law(name, _lowered(law)) if isinstance(law, dict) else law for name, law in document["inputs"].items()
-    }
+    laws = {name: read_law(name, law) if isinstance(law, dict) else law for name, law in document["inputs"].items()}
     correlation = np.eye(len(laws))
     for entry in document.get("correlations", []):
         match _lowered(entry) if isinstance(entry, dict) else None:
@@ -124,7 +122,9 @@ def _from_toml(document: dict[str, Any]) -> Inputs:
     return Inputs(laws, correlation, groups=document.get("groups"))
 
 
-def _law(name: str, entry: dict[str, Any]) -> Any:
+def read_law(name: str, entry: dict[str, Any]) -> Any:
+    """The distribution that a TOML table describes."""
+    entry = _lowered(entry)
     kind = str(entry.pop("distribution", "uniform")).lower()
     if kind in ("choice", "categorical", "category") or entry.keys() & set(CATEGORY_KEYS):
         return _choice(name, entry)

@@ -29,16 +29,19 @@ class Observations:
         return column_names(self.rows) or ()
 
 
-def read_observations(source: PathLike, usual: str = "data", sensors: Sequence[str] = ()) -> Observations:
+def read_observations(
+    source: PathLike, usual: str = "data", sensors: Sequence[str] = (), conditions: Sequence[str] = ()
+) -> Observations:
     """A column of text, or of whole numbers under a name such as `run`, labels the rows unless it is among
-    `sensors`."""
+    `sensors` or `conditions`."""
     if is_binary(source):
         return Observations(str(source), np.atleast_2d(real_array(read_array(source, usual), str(source))))
     columns = Columns.of(table := read_table(*located(source)))
-    numbered = [j for j in columns.run_labels() if not share_names([table.label(j)], sensors)]
-    labelling = numbered + columns.without(numbered).words()
+    known = [j for j in columns.free if share_names([table.label(j)], conditions)]
+    numbered = [j for j in columns.without(known).run_labels() if not share_names([table.label(j)], sensors)]
+    labelling = numbered + columns.without(numbered + known).words()
     columns.name_left_out("it is text.", [j for j in labelling[:-1] if j not in numbered])
-    chosen = columns.without(labelling).numeric
+    chosen = sorted({*columns.without(labelling).numeric, *known})
     labels = tuple(as_text(entry) for entry in table.column(labelling[-1]).tolist()) if labelling else None
     return Observations(str(source), columns.points(chosen), labels)
 

@@ -52,7 +52,7 @@ class Readings:
             if callable(given):
                 return _by_function(given, argument, prior, outputs, table, flat)
             if given is None:
-                labels = tuple(outputs.labels()) if outputs.has_labels else None
+                labels = tuple(outputs.labels()) if outputs.has_labels or argument == "qoi" else None
                 return Reading(outputs.size, labels, sparse.eye_array(outputs.size, format="csr"))
             matrix, names, _ = as_weights(given, outputs, argument)
             return Reading(matrix.shape[0], names, matrix)

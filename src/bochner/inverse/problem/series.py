@@ -17,10 +17,27 @@ from bochner.spaces.outputs.quantity import Quantity
 
 
 @dataclass(frozen=True)
-class Series:
-    observe: dict[str, Any] | Any  # a matrix, by quantity if they have names
-    sensors: list[str]
-    rows: Array  # one for each experiment
+class Observed:
+    """As the arguments of these names in `invert` and `expect`."""
+
+    data: Any
+    observe: Any = None
+    sensors: Sequence[str] | None = None
+
+
+def as_quantities(data: Any, outputs: Outputs, conditions: Sequence[str] = ()) -> Observed | None:
+    """Data whose columns name outputs or whole quantities, and perhaps their axis. None if they name something else."""
+    if (series := _as_series(data, outputs, conditions)) is not None:
+        return series
+    labels = [label for label, _ in named_columns(data) or [] if not any(find_names(conditions, [label]))]
+    is_output = [
+        bool(places) or outputs.find(label) is not None
+        for label, places in zip(labels, outputs.find_labels(labels), strict=True)
+    ]
+    # What is left may be an axis that the simulator does not give, such as the year. `Sensors` tells of it.
+    is_whole = any(outputs.find(label) is not None and outputs[label].size > 1 for label in labels)
+    named = [label for label, found in zip(labels, is_output, strict=True) if found]
+    return Observed(data, named) if named and (is_whole or all(is_output)) else None
 
 
 def conditions_in(data: Any, names: Sequence[str]) -> dict[str, list[Any]]:
@@ -31,10 +48,10 @@ def conditions_in(data: Any, names: Sequence[str]) -> dict[str, list[Any]]:
     rows = list(zip(*(np.ravel(columns[k][1]).tolist() for k in match_names(names, labels, "data")), strict=True))
     others = [label for label in labels if not any(find_names(names, [label])) and not is_temperature(label)]
     rows = list(dict.fromkeys(rows)) if any(find_names(SERIES_AXES, others)) else rows
-    return {name: list(values) for name, values in zip(names, zip(*rows, strict=True), strict=True)}
+    return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
 
 
-def as_series(data: Any, outputs: Outputs, conditions: Sequence[str] = ()) -> Series | None:
+def _as_series(data: Any, outputs: Outputs, conditions: Sequence[str]) -> Observed | None:
     """None unless a column is named as the outputs' axis. The outputs are interpolated linearly to its values."""
     columns = dict(named_columns(data) or [])
     labels, lines = list(columns), [q for q in outputs if len(q.layout) == 1 and q.mesh and q.mesh.extent == 1]
@@ -70,7 +87,7 @@ def as_series(data: Any, outputs: Outputs, conditions: Sequence[str] = ()) -> Se
         for label in read
         for place, repeat in slots
     ]
-    return Series(matrices.get("", matrices), sensors, values.reshape(len(rows), -1))
+    return Observed(values.reshape(len(rows), -1), matrices.get("", matrices), sensors)
 
 
 def _quantities(labels: list[str], lines: list[Quantity], axis: str) -> dict[str, Quantity]:

@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
+from scipy import special
 
 from bochner import progress
 from bochner.arrays import Array, squares
@@ -25,21 +27,32 @@ MOST_LEAPS = 40
 type Pullback = Callable[[Array], tuple[Array, Callable[[Array], Array]]]
 
 
-def pullback(readings: Callable[[Any], Any]) -> Pullback:
-    """Reverse-mode derivatives of a formula, in double precision."""
-    forth, back = jax.jit(lambda x: jax.vjp(readings, x)), jax.jit(lambda pull, slopes: pull(slopes)[0])
+def pullback(readings: Partial) -> Pullback:
+    """Reverse-mode derivatives of a formula. Those that differ only in their bound arrays share one compilation."""
 
     def at(scores: Array) -> tuple[Array, Callable[[Array], Array]]:
         with jax.enable_x64(True):
-            values, pull = forth(scores)
+            values, pull = _forth(readings, scores)
 
         def pulled(slopes: Array) -> Array:
             with jax.enable_x64(True):
-                return np.asarray(back(pull, slopes))
+                return np.asarray(_back(pull, slopes))
 
         return np.asarray(values), pulled
 
     return at
+
+
+@jax.jit
+def _forth(readings: Partial, scores: Any) -> Any:
+    with jax.default_matmul_precision("highest"):
+        return jax.vjp(readings, scores)
+
+
+@jax.jit
+def _back(pull: Any, slopes: Any) -> Any:
+    with jax.default_matmul_precision("highest"):
+        return pull(slopes)[0]
 
 
 def of_formula(forward: Forward) -> Pullback:
@@ -58,13 +71,11 @@ def of_formula(forward: Forward) -> Pullback:
         values = formula.readings(low + (place - below) * (high - low))
         return jnp.log(jnp.maximum(values, 1e-300)) if forward.logarithmic else values
 
-    return pullback(readings)
+    return pullback(Partial(readings))
 
 
 def _independent(prior: Inputs, scores: Array) -> Array:
-    from scipy.special import ndtr
-
-    columns = [law.from_unit(levels) for law, levels in zip(prior.laws, ndtr(scores).T, strict=True)]
+    columns = [law.from_unit(levels) for law, levels in zip(prior.laws, special.ndtr(scores).T, strict=True)]
     return prior.from_reference(np.column_stack(columns))
 
 

@@ -44,7 +44,9 @@ class Mode:
         return Component(np.log(sizes).sum() - self.cost, self.scores, axes[:, telling], sizes)
 
 
-def descend(target: Target, start: Array, prior_weights: Array | float = 1.0) -> Mode:
+def descend(
+    target: Target, start: Array, prior_weights: Array | float = 1.0, step: float = STEP, most_steps: int = MOST_STEPS
+) -> Mode:
     """The local minimum of misfit + Σ prior_weights · scores²/2. Derivatives are differences of the forward map."""
     count = len(target.forward.prior.laws)
     weights = np.broadcast_to(prior_weights, count)
@@ -57,9 +59,9 @@ def descend(target: Target, start: Array, prior_weights: Array | float = 1.0) ->
 
     scores, cost, reading, _ = best_of(start[None, :count].astype(float))
     damping, normal = 1.0, np.zeros((count, count))
-    for _ in range(MOST_STEPS if np.isfinite(cost) else 0):
+    for _ in range(most_steps if np.isfinite(cost) else 0):
         progress.checkpoint()
-        slopes, residual = _linearised(target, scores, reading)
+        slopes, residual = _linearised(target, scores, reading, step)
         gains, axes = np.linalg.eigh((normal := slopes @ slopes.T) + np.diag(weights))
         pull = (slopes @ residual - weights * scores[:count]) @ axes
         steps = pull / (np.maximum(gains, 0) + damping * DAMPINGS[:, None]) @ axes.T
@@ -75,10 +77,10 @@ def descend(target: Target, start: Array, prior_weights: Array | float = 1.0) ->
     return Mode(scores, cost, reading, linalg.block_diag(normal, np.diag(np.maximum(curvature, 0))))
 
 
-def _linearised(target: Target, scores: Array, reading: Array) -> tuple[Array, Array]:
+def _linearised(target: Target, scores: Array, reading: Array, step: float) -> tuple[Array, Array]:
     """The whitened slopes (d, K) and residual (K,). A direction in which the forward map fails has no slope."""
     count, present = len(target.forward.prior.laws), target.present
-    steps = np.where(scores[:count] > 0, -STEP, STEP)
+    steps = np.where(scores[:count] > 0, -step, step)
     moved = target.forward.at(scores + steps[:, None] * np.eye(count, len(scores)))[0]
     data, covariance = target.noise.as_gaussian(
         target.datum, reading[present], target.forward.noise_at(scores[None])[0]

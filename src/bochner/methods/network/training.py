@@ -35,6 +35,7 @@ def train(
     activation: str = "gate",
     loss: Callable[..., Any] = log_squared_error,
     rate: float = RATE,
+    decay: float = WEIGHT_DECAY,
 ) -> list[Array]:
     """Minimise `loss` over the rows `used`. The hidden layers are residual, and the last layer is linear."""
     count = len(points)
@@ -47,7 +48,7 @@ def train(
     for first, length in soap.stretches(steps):
         progress.note(f"network: step {max(first, 0)} of {steps}")
         bases = soap.eigenbases(state)
-        state = _advance(state, bases, data, first, length, steps, rate, min(count, BATCH), activation, loss)
+        state = _advance(state, bases, data, first, length, steps, rate, decay, min(count, BATCH), activation, loss)
     return [np.asarray(s.weights, dtype=float) for s in state]
 
 
@@ -60,6 +61,7 @@ def _advance(
     length: Any,
     steps: Any,
     peak: Any,
+    decay: Any,
     batch: int,
     activation: str,
     loss: Any,
@@ -74,7 +76,7 @@ def _advance(
             start = t * (batch + 1) % (len(data[0]) - batch)
             rows = [jax.lax.dynamic_slice_in_dim(part, start, batch) for part in data]
         gradients = jax.grad(objective)([s.weights for s in state], *rows)
-        return soap.updated(state, gradients, bases, t, steps, peak, MOMENTUM, WEIGHT_DECAY)
+        return soap.updated(state, gradients, bases, t, steps, peak, MOMENTUM, decay)
 
     with jax.default_matmul_precision("highest"):
         return jax.lax.fori_loop(first, first + length, step, state)
