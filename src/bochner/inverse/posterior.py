@@ -20,7 +20,7 @@ from bochner.inverse.calibration import Calibration, calibration
 from bochner.inverse.estimate import MOST_DRAWS, NOTED, Estimate, Figures, Source
 from bochner.inverse.problem.sensors import DataLike
 from bochner.inverse.problem.target import Target, as_modelled
-from bochner.inverse.reliability import LARGEST_SHIFT, Effect, effect_of_error, reason_for_doubt
+from bochner.inverse.reliability import LARGEST_SHIFT, PROBES, Effect, effect_of_error, reason_for_doubt
 from bochner.inverse.samplers.solving import FEWEST, Solver
 from bochner.inverse.samplers.stored import error_share
 from bochner.inverse.samplers.weighted import Moments, WeightedSample
@@ -255,10 +255,16 @@ class Posterior:
 
     @cached_property
     def _largest_error(self) -> float:
-        """Of the held-out runs, in deviations of the noise."""
-        error = self.solver.forward.error
-        return (
-            0.0 if error is None else float(np.sqrt(squares(error.at_sensors @ self.solver.weighing(0).whiten).max()))
+        """In deviations of the noise: on the held-out runs, and at the prior's points whose readings are most extreme."""
+        forward, weighing = self.solver.forward, self.solver.weighing(0)
+        if forward.error is None:
+            return 0.0
+        extreme = weighing.order[np.argsort(squares(weighing.white))[-PROBES:]]
+        far = forward.error.near(forward.params(weighing.quadrature.scores[extreme].astype(float)))[0]
+        return float(
+            np.sqrt(
+                max(squares(forward.error.at_sensors @ weighing.whiten).max(), np.sum((far @ weighing.whiten) ** 2))
+            )
         )
 
     def _box(self, radius: Any, centre: Any) -> Any:

@@ -1,5 +1,6 @@
 """What the runs for one data set end with: a posterior on a model of them, and how far to trust it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -25,21 +26,22 @@ class Answer:
     effect: Effect
     error: float  # how far the model's error may move a mean, in posterior deviations
     is_checked: bool
+    remarks: tuple[str, ...] = ()
 
 
-def features_of(trials: Trials) -> tuple[Array, Affine | None]:
-    """The quantities of interest at the points, or coordinates of them and the way back if they are many."""
+def features_of(trials: Trials, most: int | None = None) -> tuple[Callable[[Array], Array], Affine | None]:
+    """From the quantities of interest to features, and the way back unless the two are the same."""
     if trials.wanted.shape[1] <= WATCHED:
-        return trials.wanted, None
-    sound = trials.wanted[trials.succeeded]
+        return np.asarray, None
+    sound = trials.wanted[trials.succeeded][-1_000:]
     _, sizes, axes = np.linalg.svd(sound - (centre := np.median(sound, axis=0)), full_matrices=False)
-    axes = axes[: max(1, np.count_nonzero(sizes > 1e-12 * sizes[0]))]
-    return (trials.wanted - centre) @ axes.T, Affine(axes, centre)
+    axes = axes[: max(1, np.count_nonzero(sizes > 1e-12 * sizes[0]))][:most]
+    return Affine(axes.T, -centre @ axes.T), Affine(axes, centre)
 
 
 def on_basins(trials: Trials, refined: Refined, seed: int) -> Answer:
     (features, expand), review = features_of(trials), refined.review
-    values = np.hstack([trials.readings, features])
+    values = np.hstack([trials.readings, features(trials.wanted)])
     basins = [replace(own, model=Emulator(own.model.region, values, own.model.settings)) for own in refined.basins]
     target = emulated(replace(trials.target, forward=replace(trials.target.forward, expand=expand)), basins)
     walks = partial(chains, target, trials, basins, PARTICLES, np.random.default_rng(seed))

@@ -1,6 +1,6 @@
 """The forward map by local models, one for each mode, and the posterior on it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg, special
@@ -88,7 +88,7 @@ def emulated(target: Target, basins: list[Basin], shallowest: float = 0.0) -> Ta
             both[nearest == k] = np.where(basin.depth(x)[:, None] > shallowest, basin.model.mean(x), np.nan)
         return both
 
-    return replace(target, forward=replace(target.forward, evaluate=evaluate))
+    return target.on(evaluate)
 
 
 def chains(target: Target, trials: Trials, basins: list[Basin], count: int, rng: np.random.Generator) -> Walks:

@@ -27,7 +27,8 @@ SCORE, OWN, LOGARITHM = range(3)
 @dataclass(frozen=True)
 class Warps:
     """Three ways to measure each input, of which a simulator may be nearly linear in one: by its normal score, as it
-    is, and by its logarithm. Each has about the deviation 1 under the prior. A category is one column for each value."""
+    is, and by its logarithm. Each has about the deviation 1 under the prior. A category has one column a value.
+    """
 
     prior: Inputs
 

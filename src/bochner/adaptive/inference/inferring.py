@@ -30,12 +30,14 @@ from bochner.inverse.problem.noise import NoiseLike, check_given
 from bochner.inverse.problem.sensors import DataLike
 from bochner.inverse.problem.series import Observed, as_quantities, conditions_in
 from bochner.inverse.reliability import reason_for_misfit
-from bochner.inverse.samplers.solving import FEWEST
+from bochner.inverse.samplers.solving import FEWEST, has_slopes
 from bochner.names import named_columns
 from bochner.spaces.inputs.joint import InputsLike
 from bochner.spaces.outputs.outputs import Outputs
 
 MAX_RUNS, MOST_INPUTS = 500, 256
+# A network takes over from the local models with so many inputs, or after so many points, if so many more are left.
+MANY_INPUTS, MOST_LOCAL, FEWEST_FOR_NETWORK = 40, 1_000, 2_500
 # The search for modes may take this share of the budget. The rest is kept for the posterior.
 EXPLORING_SHARE = 0.75
 # At the budget, a result is still reliable if its error is within this many deviations.
@@ -163,8 +165,8 @@ def inferred(
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", errors.Warning)
             trials = _begun(problem, done, max_runs, batch, seed)
-            with threadpool_limits(1) if d < 16 else threadpool_limits(None):
-                answer, explored, made = _answered(problem, trials, seed)
+            answer, explored = _answered(problem, trials, seed)
+        made = going.store.count() - len(going.store.pending()) - problem.made_before
     for message in dict.fromkeys(str(own.message) for own in caught if own.category is errors.Warning):
         warn(message)
     return _result(problem, answer, explored, made, max_runs)
@@ -192,38 +194,50 @@ def _begun(problem: StoredProblem, done: int, max_runs: int, batch: int, seed: i
     budget = len(points.scores) + max(problem.most - store.count(), 0) // each
     trials = Trials(problem.target(), problem.simulate, problem.points(), budget, batch)
     if np.isfinite(trials.costs).sum() < 3:
-        cause = (
-            f"Run {problem.runs.failed[0].id}: {problem.runs.failed[0].cause}"
-            if problem.runs.failed
-            else ("Their readings are NaN, or are not positive under relative noise, or the likelihood rules them out.")
-        )
+        cause = "Their readings are NaN, or not positive under relative noise, or the likelihood rules them out."
+        cause = next((f"Run {failure.id}: {failure.cause}" for failure in problem.runs.failed), cause)
         raise InputError(f"Fewer than three of {len(trials)} points can be compared with the data. {cause}")
     return trials
 
 
-def _answered(problem: StoredProblem, trials: Trials, seed: int) -> tuple[Answer, bool, int]:
-    """The answer, whether the search for modes ended by itself, and the number of runs for this data set."""
+def _answered(problem: StoredProblem, trials: Trials, seed: int) -> tuple[Answer, bool]:
+    """The answer, and whether the search for modes ended by itself."""
     # The costs of the first points stand for the prior, the sensors and the noise.
     memory = Memory(
         problem, problem.data, trials.costs[np.isfinite(trials.costs)][:3], np.array([trials.wanted.shape[1]])
     )
-    rng, warps, budget = np.random.default_rng([seed, len(trials)]), Warps(problem.prior), trials.budget
+    rng, budget, answer, explored = np.random.default_rng([seed, len(trials)]), trials.budget, None, True
+    suits_network = has_slopes(trials.target) and budget - len(trials) >= FEWEST_FOR_NETWORK
+    if memory.get("rounds from") is None and not (suits_network and trials.dimension >= MANY_INPUTS):
+        if has_slopes(trials.target) and budget - len(trials) >= MOST_LOCAL + FEWEST_FOR_NETWORK:
+            trials.budget = len(trials) + MOST_LOCAL
+        is_capped = trials.budget < budget
+        with threadpool_limits(1):
+            answer, explored = _locally(trials, memory, rng, seed)
+        trials.budget, answer = budget, None if is_capped and not answer.is_checked else answer
+    if answer is None:
+        from bochner.adaptive.inference.many_inputs import on_network
+
+        answer, explored = on_network(trials, memory, rng, seed), True
+    if answer.is_checked and explored:
+        memory.set(**{"finished at": len(trials)})
+    return answer, explored
+
+
+def _locally(trials: Trials, memory: Memory, rng: np.random.Generator, seed: int) -> tuple[Answer, bool]:
+    warps, budget = Warps(trials.target.forward.prior), trials.budget
     exploration = Exploration(trials, warps, rng)
-    if explored := memory.get("modes") is not None:
+    if memory.get("modes") is not None:
         exploration.resume(memory.get("modes"))
     else:
         trials.budget = len(trials) + int(EXPLORING_SHARE * (budget - len(trials)))
         with suppress(BudgetSpent):
             exploration.run()
-            explored = True
             memory.set(modes=[mode.run for mode in exploration.modes])
     is_finished = memory.get("finished at") == len(trials)
     trials.budget = len(trials) if is_finished else budget
     answer = on_basins(trials, refine(trials, warps, exploration.modes, rng), seed)
-    if answer.is_checked and explored:
-        memory.set(**{"finished at": len(trials)})
-    made = problem.going.store.count() - problem.runs.pending - problem.made_before
-    return replace(answer, is_checked=answer.is_checked or is_finished), explored, made
+    return replace(answer, is_checked=answer.is_checked or is_finished), memory.get("modes") is not None
 
 
 def _result(problem: StoredProblem, answer: Answer, explored: bool, made: int, max_runs: int) -> Inference:
@@ -233,6 +247,7 @@ def _result(problem: StoredProblem, answer: Answer, explored: bool, made: int, m
         remarks = [f"Stopped by itself after {counted(made, 'run')}: true runs confirm the posterior."]
     else:
         remarks = [f"Stopped at the budget of {counted(max_runs, 'run')}."]
+    remarks += answer.remarks
     if runs.failed:
         first = runs.failed[0]
         remarks.append(
@@ -250,6 +265,9 @@ def _result(problem: StoredProblem, answer: Answer, explored: bool, made: int, m
         elif not solution.sample.converged or solution.sample.size < FEWEST:
             figures.reasons[0] = "The sampler did not settle on the model of the runs. Try another seed."
     source = Source(target.forward, problem.data, lambda _: solution, lambda _: problem.noise.likelihood)
-    for message in [*remarks[1:], *(f"The result is not reliable. {reason}" for reason in figures.reasons if reason)]:
+    for message in [
+        *remarks[1 + len(answer.remarks) :],
+        *(f"The result is not reliable. {reason}" for reason in figures.reasons if reason),
+    ]:
         warn(message)
     return Inference(**figures.fields(source, tuple(remarks)), runs=runs, converged=converged)

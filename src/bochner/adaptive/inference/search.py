@@ -1,6 +1,5 @@
 """Finding the posterior's modes in few runs: local searches, from starts that no known mode accounts for."""
 
-import os
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +12,6 @@ from bochner.adaptive.inference.outlook import Outlook
 from bochner.adaptive.inference.trials import Trials
 from bochner.arrays import Array, squares
 
-X = lambda k, v: float(os.environ.get(k, v))
 # A fit whose χ², or whose residuals' pattern, has less chance than this may be a wrong mode.
 SUSPECT = 1e-3
 # A run lies on a mode's slopes if that mode's linear model places it to within this share of its distance.
@@ -203,7 +201,7 @@ class Exploration:
                 self.repeats += owner is self.best
                 return False
             # A search that still gains much may overdraw the allowance.
-            if self._allowance_spent() >= (1 if search.stalled > trials.batch else X("OV", 3)):
+            if self._allowance_spent() >= (1 if search.stalled > trials.batch else 3):
                 break
         return True
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bochner import errors
-from bochner.adaptive.inference.trials import Emulated, Points
+from bochner.adaptive.inference.trials import Points
 from bochner.arrays import Array, blocks
 from bochner.campaign.designs import design_points, plan
 from bochner.campaign.execution import Campaign
@@ -18,6 +18,7 @@ from bochner.data.runs import RunTable
 from bochner.data.store import CHOSEN
 from bochner.errors import InputError
 from bochner.inverse.problem.experiments import Experiments
+from bochner.inverse.problem.forward import Emulated
 from bochner.inverse.problem.noise import Noise
 from bochner.inverse.problem.readings import Readings
 from bochner.inverse.problem.series import Observed

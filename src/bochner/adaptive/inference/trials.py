@@ -1,13 +1,11 @@
 """The points that have been tried for one data set, and how well each fits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from bochner.arrays import Array, squares
-from bochner.inverse.problem.forward import Forward
 from bochner.inverse.problem.target import Target
 from bochner.methods.ridge import inverse_factor
 from bochner.spaces.inputs.continuous import SCORES
@@ -15,18 +13,6 @@ from bochner.spaces.inputs.continuous import SCORES
 
 class BudgetSpent(Exception):
     """A further point was asked for, and none is left."""
-
-
-@dataclass(frozen=True)
-class Emulated(Forward):
-    """A forward map whose `evaluate` takes the prior's scores. It gives the readings as the likelihood takes them, and
-    then the features unless those are the inputs."""
-
-    def at(self, scores: Array) -> tuple[Array, Array]:
-        readings, features = np.hsplit(self.evaluate(scores[:, : len(self.prior.laws)]), [self.sensors.count])
-        if not self.readings.wanted.needs_outputs:
-            features = self.readings.wanted(self.params(scores), readings)
-        return readings, np.hstack([features, self.noise_at(scores)])
 
 
 class Points(NamedTuple):

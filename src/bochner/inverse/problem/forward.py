@@ -1,7 +1,7 @@
 """The forward map G and the QoI, as one function of points drawn from the prior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -120,6 +120,23 @@ class Forward:
         return np.r_[np.broadcast_to(of_qoi, len(self.names)), np.zeros(len(self.unknown_names))]
 
 
+@dataclass(frozen=True)
+class Emulated(Forward):
+    """A forward map whose `evaluate` takes the prior's scores. It gives the readings as the likelihood takes them, and
+    then the features unless those are the inputs."""
+
+    def at(self, scores: Array) -> tuple[Array, Array]:
+        readings, features = np.hsplit(self.evaluate(scores[:, : len(self.prior.laws)]), [self.sensors.count])
+        if not self.readings.wanted.needs_outputs:
+            features = self.readings.wanted(self.params(scores), readings)
+        return readings, np.hstack([features, self.noise_at(scores)])
+
+    @staticmethod
+    def of(forward: Forward, evaluate: Callable[[Array], Array]) -> Emulated:
+        """The same problem, with another model of it."""
+        return Emulated(**{own.name: getattr(forward, own.name) for own in fields(forward)} | {"evaluate": evaluate})
+
+
 def of_solver(solver: Callable[[Array], Any], prior: Inputs, observe: Any, qoi: Any) -> Forward:
     """A point at which the solver raises an error, or gives NaN, has failed."""
     failures: list[str] = []
@@ -127,14 +144,14 @@ def of_solver(solver: Callable[[Array], Any], prior: Inputs, observe: Any, qoi: 
     def solve(table: Array) -> list[RunTable | None]:
         """The runs of stretches of the points, and None for a point that raises an error."""
         try:
-            fields = solver(prior.decode(table).copy())
+            results = solver(prior.decode(table).copy())
         except Exception as error:
             if len(table) > 1:
                 return [*solve(table[: len(table) // 2]), *solve(table[len(table) // 2 :])]
             failures[:] = failures or [FAILS.format(f"{type(error).__name__}: {error}")]
             return [None]
         try:
-            return [RunTable.of(table, fields)]
+            return [RunTable.of(table, results)]
         except InputError as error:
             raise InputError(f"forward must give one row for each of {len(table)} points: {error}") from None
 
@@ -182,12 +199,12 @@ def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any, logarithmic: b
 
         def block(table: Array, reference: Array) -> Array:
             with np.errstate(all="ignore"):
-                read = readings(table, fields := model.at_reference(reference))
-            if not failures and (lost := ~np.isfinite(read).all(axis=1) & np.isfinite(fields).all(axis=1)).any():
+                read = readings(table, flat := model.at_reference(reference))
+            if not failures and (lost := ~np.isfinite(read).all(axis=1) & np.isfinite(flat).all(axis=1)).any():
                 culprit = "qoi" if np.isfinite(read[lost, : observed.count]).all() else "observe"
                 failures.append(
                     f"{culprit} gives NaN or infinity on some of the surrogate's predictions, which go as low as "
-                    f"{fields[lost].min():.2g}. If it takes a logarithm, fit the surrogate to the logarithms instead"
+                    f"{flat[lost].min():.2g}. If it takes a logarithm, fit the surrogate to the logarithms instead"
                 )
             return read
 

@@ -1,6 +1,5 @@
 """A network of the readings, from normal scores, that is trained further as runs arrive."""
 
-import os
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -13,9 +12,9 @@ from bochner.maps.base import in_blocks
 from bochner.maps.perceptron import hidden
 from bochner.methods.network import training
 
-X = lambda k, v: float(os.environ.get(k, v))
-DEPTH, WIDTH = int(X("DEPTH", 3)), int(X("WIDTH", 128))
-RATE, DECAY = X("RATE", 0.01), X("DECAY", 0.02)
+# The width limits the rank of the readings, and on the membrane it gained more than depth.
+DEPTH, WIDTH = 3, 224
+RATE, DECAY = 0.01, 0.05
 # Rows that training draws from the runs. One number for all rounds lets them share a compilation.
 ROWS = 2**16
 
@@ -33,12 +32,14 @@ class Learned:
 
     @staticmethod
     def untrained(scores: Array, values: Array, rng: np.random.Generator) -> Learned:
+        """The inputs are scaled halfway to their spread among these points: a sharp input matters more, but the
+        simulator is no more curved in it."""
         logged = (values > 0).all(axis=0)
         linked = np.log(values, out=values.copy(), where=logged)
         sizes = [scores.shape[1], *[WIDTH] * DEPTH, values.shape[1]]
         layers = [np.r_[rng.normal(0, 0.5 / np.sqrt(a), (a, b)), np.zeros((1, b))] for a, b in pairwise(sizes)]
         layers[-1] *= 0.1
-        spread = np.sqrt(scores.std(axis=0)) * X("SP", 1)
+        spread = np.sqrt(scores.std(axis=0))
         return Learned(layers, scores.mean(axis=0), spread, linked.mean(axis=0), linked.std(axis=0) + 1e-300, logged)
 
     def trained(

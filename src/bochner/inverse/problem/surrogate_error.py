@@ -14,6 +14,8 @@ from bochner.model.model import Model
 MOST_HELD_OUT = 1_000
 # The error at a point is judged by this many of the nearest held-out runs.
 NEIGHBOURS = 12
+# Coordinates of each quantity that say where a run lies.
+LEADING = 4
 # The usual error leaves out how far a run's exceeds this many times the median. Such runs count where they lie.
 OUTLYING = 3.0
 
@@ -76,12 +78,24 @@ def held_out_error(
         each = [band.scale(reference, own, rows) / band.typical for band, own in zip(bands, coordinates, strict=True)]
         return np.sqrt(np.mean(np.square(each), axis=0))
 
+    def placed(reference: Array, coordinates: list[Array]) -> Array:
+        """Two points are near each other if both their inputs and their outputs are."""
+        leading = np.hstack([own[:, :LEADING] for own in coordinates]) / np.sqrt(len(coordinates))
+        return np.clip(np.nan_to_num(np.hstack([reference * stretch, leading])), -1e50, 1e50)
+
     def near(table: Array) -> tuple[Array, Array | float]:
-        """The nearest runs' errors, each grown by as much as the band is wider at the point than at the run."""
-        coordinates = model.coordinates(here := reference(table))
-        nearest = tree.query(here * stretch, list(range(1, 1 + min(NEIGHBOURS, len(tested)))))[1]
-        growth = scales(here, [coordinates[:, own] for own in model.modes])[:, None] / at_runs[nearest]
-        weights = np.bincount(nearest.ravel(), growth.ravel() ** 2, len(tested)) / nearest.size
+        """The nearest runs' errors, each grown by as much as the band is wider at the point than at the run.
+
+        A held-out run tests the model only as far from the other runs as it lies. A point that is further from all of
+        them gets the error that the trend of error with that distance leads to.
+        """
+        joined = model.coordinates(here := reference(table))
+        place = placed(here, coordinates := [joined[:, own] for own in model.modes])
+        nearest = tree.query(place, ranks)[1]
+        growth = scales(here, coordinates)[:, None] / at_runs[nearest]
+        beyond = everywhere.query(place)[0] / isolation[nearest].max(axis=1)
+        growth = np.maximum(growth, np.where(beyond > 1, np.minimum(beyond, 1e3) ** order, 0)[:, None])
+        weights = np.bincount(nearest.ravel(), (growth**2 / ranks).ravel(), len(tested)) / len(here) / np.sum(1 / ranks)
         return at_sensors * np.sqrt(weights)[:, None], in_qoi(weights)
 
     keeps_qoi = len(tested) * readings.wanted.count <= BLOCK
@@ -89,5 +103,20 @@ def held_out_error(
     at_sensors, own = map(np.vstack, zip(*((a, b if keeps_qoi else b[:, :0]) for a, b in found), strict=True))
     kept = own if keeps_qoi else None
     stretch = np.sqrt(sum(part.validation.band.stretch**2 for part in model.parts))
-    tree, at_runs = KDTree(points * stretch), scales(points, [part.targets[tested] for part in model.parts], tested)
+    places, ranks = (
+        placed(model.sample.points, [p.targets for p in model.parts]),
+        np.arange(NEIGHBOURS)[: len(tested)] + 1,
+    )
+    tree, everywhere = KDTree(places[tested]), KDTree(np.unique(places, axis=0))
+    at_runs = scales(points, [part.targets[tested] for part in model.parts], tested)
+    isolation = np.minimum(everywhere.query(places[tested], [2])[0][:, 0], 1e100) + 1e-12
+    order = _order(isolation, np.sqrt(squares(at_sensors)))
     return SurrogateError(at_sensors, in_qoi(np.full(len(tested), 1 / len(tested))), near)
+
+
+def _order(distances: Array, errors: Array) -> float:
+    """The power of the distance from other runs with which the error grows, among the more isolated half."""
+    far = (distances >= np.median(distances)) & (errors > 0)
+    x, y = np.log(distances[far]), np.log(errors[far])
+    slope = (x - x.mean()) @ y / (len(x) * x.var() + 1e-9) if far.any() else 0.0
+    return float(np.clip(slope, 2, 8))

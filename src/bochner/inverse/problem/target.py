@@ -1,13 +1,14 @@
 """The posterior density of one data set, in normal scores."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from bochner.arrays import Array, squares
 from bochner.errors import InputError, listing
-from bochner.inverse.problem.forward import Forward
+from bochner.inverse.problem.forward import Emulated, Forward
 from bochner.inverse.problem.likelihoods import Likelihood
 
 # The model cannot explain data whose χ² has less chance than this.
@@ -43,6 +44,10 @@ class Target:
             return np.where(np.isnan(readings[:, 0]), np.inf, 0.0)
         misfit = self.noise.misfit(self.datum, readings[:, self.present], unknowns)
         return np.where(np.isnan(misfit), np.inf, self.power * misfit)
+
+    def on(self, evaluate: Callable[[Array], Array]) -> Target:
+        """With a model of the forward map, as `Emulated` takes it."""
+        return replace(self, forward=Emulated.of(self.forward, evaluate))
 
     def chi_squared(self, readings: Array, unknowns: Array) -> Array:
         """NaN where the likelihood is the user's own."""

@@ -32,6 +32,9 @@ ROUGH = 256
 # With this many directions that the data narrow threefold, the sampler starts from the modes, and uses gradients.
 MANY_DIRECTIONS = 16
 STARTS = 6
+# A posterior is far from its Gaussian if the logarithm of their ratio spreads by more than this. A network of a
+# solver then learns from so many solves for each input.
+FAR_FROM_GAUSSIAN, LEARNED_FROM = 30.0, 120
 PARTICLES, HAMILTONIAN_PARTICLES = 2_048, 512
 
 
@@ -117,7 +120,7 @@ class Solver:
     def chains(self, target: Target, is_sharp: bool = False) -> Chains:
         """Seeded by the data, so that a result does not depend on the other rows."""
         rng, forward = np.random.default_rng([self.seed, zlib.crc32(target.datum.tobytes())]), self.forward
-        if is_sharp and forward.formula is not None and self.noise.can_draw and not are_discrete(forward.prior).any():
+        if is_sharp and forward.formula is not None and has_slopes(target):
             from bochner.inverse.samplers.hamiltonian import Hamiltonian
 
             return Hamiltonian(target, rng, HAMILTONIAN_PARTICLES, None, 4, 40, pullback=self._pullback)
@@ -160,12 +163,38 @@ class Solver:
         chains, best = self.chains(target, is_sharp=True), min(modes, key=lambda mode: mode.cost)
         chains.base = laplace_mixture(modes)
         if target.explains(best.reading[None], self.forward.noise_at(best.scores[None])):
+            if self.forward.error is None and self._needs_a_network(chains):
+                chains = self._learned_chains(chains)
             return replace(from_base(chains), is_sharp=True)
         scores = np.vstack([best.scores, chains.base.draws(ROUGH - 1, chains.rng)])
         readings, features = self.forward.at(scores)
         weights = np.isfinite(readings[:, 0]) / np.isfinite(readings[:, 0]).sum()
         evidence = best.component.log_share + target.noise.log_peak
         return WeightedSample(scores, np.nan_to_num(features), weights, evidence, np.nan, 1.0, False, readings)
+
+    def _needs_a_network(self, chains: Chains) -> bool:
+        """Whether a solver's posterior is so far from Gaussian, in so many directions, that walks would not do."""
+        if chains.base is None or self.forward.dimension < 2 * MANY_DIRECTIONS or not has_slopes(chains.target):
+            return False
+        energy = chains.at(chains.base.draws(ROUGH, chains.rng)).energy
+        return bool(np.ptp(np.quantile(np.minimum(energy, 1e100), [0.16, 0.84])) > FAR_FROM_GAUSSIAN)
+
+    def _learned_chains(self, chains: Chains) -> Chains:
+        """They move by a network's gradients, and the solver accepts or rejects each trajectory."""
+        from bochner.inverse.samplers.rounds import CHAINS, Rounds
+
+        def solve(scores: Array) -> Array:
+            return self.forward.at(np.pad(scores, ((0, 0), (0, len(self.forward.unknown_names)))))[0]
+
+        assert chains.base is not None
+        first = chains.base.draws(CHAINS, chains.rng)
+        rounds = Rounds(chains.target, solve, chains.rng, first, self.forward.at(first)[0])
+        rounds.learn(LEARNED_FROM * self.forward.dimension)
+        return rounds.sampler(chains.target, 100)
+
+
+def has_slopes(target: Target) -> bool:
+    return target.noise.can_draw and not are_discrete(target.forward.prior).any()
 
 
 def patterns(data: Array) -> list[tuple[Array, Array]]:
