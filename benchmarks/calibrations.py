@@ -38,7 +38,7 @@ class Calibration:
         return -(np.sum(self.residuals(scores) ** 2, axis=1) + np.sum(scores**2, axis=1)) / 2
 
     def exact(self, starts=40, draws=100_000, near=None):
-        """The mean, the deviation and the number of draws, by adaptive importance sampling about each mode that least squares finds."""
+        """The mean, deviation and number of draws, by importance sampling about each mode that least squares finds."""
         rng, d = np.random.default_rng(0), len(self.prior)
 
         def stacked(scores):

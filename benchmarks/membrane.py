@@ -1,4 +1,4 @@
-"""Aristoff and Bangerth's benchmark: 64 stiffnesses of a membrane from 169 noisy deflections, with a black-box solver."""
+"""Aristoff and Bangerth's benchmark: 64 stiffnesses of a membrane from 169 noisy deflections and a black box."""
 
 import tempfile
 import time

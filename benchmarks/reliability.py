@@ -28,7 +28,7 @@ def data_sets(problem):
         clean = problem.solve(problem.params(truth[None]))[0]
         errors = noise * rng.standard_normal(len(clean))
         own = replace(problem, data=clean * np.exp(errors) if problem.relative else clean + errors, noise=noise)
-        yield own.data, noise, *own.exact(starts=6, draws=30_000, near=truth)[:2]
+        yield own.data, noise, *own.exact(starts=12, draws=30_000, near=truth)[:2]
 
 
 def surrogates(problem):

@@ -255,7 +255,7 @@ class Posterior:
 
     @cached_property
     def _largest_error(self) -> float:
-        """In deviations of the noise: on the held-out runs, and at the prior's points whose readings are most extreme."""
+        """In deviations of the noise: on held-out runs, and at the prior's points with the most extreme readings."""
         forward, weighing = self.solver.forward, self.solver.weighing(0)
         if forward.error is None:
             return 0.0

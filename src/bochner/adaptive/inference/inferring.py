@@ -251,7 +251,8 @@ def _result(problem: StoredProblem, answer: Answer, explored: bool, made: int, m
     if runs.failed:
         first = runs.failed[0]
         remarks.append(
-            f"{counted(len(runs.failed), 'run')} failed. The result is conditional on success. Run {first.id}: {first.cause}"
+            f"{counted(len(runs.failed), 'run')} failed. The result is conditional on success. "
+            f"Run {first.id}: {first.cause}"
         )
     figures = Figures.empty(target.forward, 1)
     figures.put_solution(0, solution, answer.effect)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bochner.adaptive.inference.answer import WANTED, Answer, features_of
+from bochner.adaptive.inference.answer import Answer, features_of
 from bochner.adaptive.inference.refining import WATCHED
 from bochner.adaptive.inference.stored import Memory
 from bochner.adaptive.inference.trials import Trials
@@ -24,7 +24,8 @@ MOST_STEPS, DESCENDING_SHARE = 14, 0.2
 CHECKS = 2 * CHAINS
 # The check confirms a posterior if it moves no mean by more than this many deviations.
 CONFIRMED = 0.1
-MOST_MOVES = 400
+# Inputs that the data hardly bound have long tails, whose means take many draws. They cost little beside the runs.
+WANTED, MOST_MOVES = 40_000, 1_400
 
 
 def on_network(trials: Trials, memory: Memory, rng: np.random.Generator, seed: int) -> Answer:

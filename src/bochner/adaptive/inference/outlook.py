@@ -16,11 +16,12 @@ STEP = 1e-4
 
 
 class Outlook:
-    def __init__(self, trials: Trials, run: int, model: Emulator, avoided: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self, trials: Trials, run: int, whiten: Array, model: Emulator, avoided: Array, rng: np.random.Generator
+    ) -> None:
         """Points that are nearer to one of the scores `avoided` than to the run are ruled out."""
         self.trials, self.start, self.model, self.avoided, self.rng = trials, trials.scores[run], model, avoided, rng
-        self.data, whiten = trials.gaussian(run)
-        errors = model.errors @ whiten
+        self.data, errors = trials.gaussian(run)[0], model.errors @ whiten
         sizes, axes = np.linalg.eigh((1 - INDEPENDENT) * errors.T @ errors + INDEPENDENT * np.diag(squares(errors.T)))
         # With this whitening the noise has the covariance I, and the model's error variance · diag(sizes).
         self.sizes, self.whiten = np.maximum(sizes, 0), whiten @ axes

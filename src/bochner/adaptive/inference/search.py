@@ -14,11 +14,13 @@ from bochner.arrays import Array, squares
 
 # A fit whose χ², or whose residuals' pattern, has less chance than this may be a wrong mode.
 SUSPECT = 1e-3
+# The residuals of an unfinished search overstate an unknown noise, so the search takes it to be this much smaller.
+OVERSTATED = 3.0
 # A run lies on a mode's slopes if that mode's linear model places it to within this share of its distance.
 CONTRACTION = 0.3
 # Points to spend on other modes after the last good one was found. A poor fit cannot be told where the noise is
 # unknown, so then more are spent.
-ALLOWANCE, ALLOWANCE_WITHOUT_SCALE = 18, 45
+ALLOWANCE, ALLOWANCE_WITHOUT_SCALE = 22, 45
 # Data that nothing explains are given up after so many searches that gain nothing, or that lead to the best fit again.
 MOST_FRUITLESS, MOST_REPEATS = 8, 3
 # A mode whose cost exceeds the best one's by more than this, and the number of inputs, has no weight.
@@ -62,13 +64,19 @@ class Search:
             return not self.explains
         return target.leaves_pattern(trials.readings[self.run], trials.unknowns(self.run), SUSPECT)
 
+    @property
+    def whiten(self) -> Array:
+        """Of the noise that the search goes by."""
+        whiten = self.trials.gaussian(self.run)[1]
+        return OVERSTATED * whiten if self.trials.target.forward.unknown_names else whiten
+
     def draws(self, count: int) -> Array:
         return np.clip(self.centre + self.rng.standard_normal((count, len(self.centre))) @ self.factor, -7, 7)
 
     def claims(self, rows: Array) -> Array:
         """Whether these runs lead to this mode, by Deuflhard's test: a Newton step with the mode's own slopes would
         bring them much closer to it."""
-        trials, whiten = self.trials, self.trials.gaussian(self.run)[1]
+        trials, whiten = self.trials, self.whiten
         slopes, apart = self.slopes @ whiten, trials.scores[rows] - trials.scores[self.run]
         gain = np.linalg.solve(slopes @ slopes.T + np.eye(len(slopes)), slopes).T
         missed = ((trials.readings[rows] - trials.readings[self.run]) @ whiten - apart @ slopes) @ gain
@@ -77,10 +85,10 @@ class Search:
 
     def look(self) -> tuple[Outlook, float]:
         """Fit a model about the best run, and bring the guess up to date. Returns the gain that it expects."""
-        trials, d = self.trials, self.trials.dimension
+        trials, d, whiten = self.trials, self.trials.dimension, self.whiten
         region = Region.of(self.warps, self.draws(50 + 10 * d), trials.scores[[self.run]], trials.scores, self.rows)
-        model = Emulator.best(region, trials.readings, trials.gaussian(self.run)[1], self.settings, len(trials))
-        outlook = Outlook(trials, self.run, model, self.avoided, self.rng)
+        model = Emulator.best(region, trials.readings, whiten, self.settings, len(trials))
+        outlook = Outlook(trials, self.run, whiten, model, self.avoided, self.rng)
         self.centre, expected, variance = outlook.best()
         (reading, self.slopes), self.settings = outlook.slopes(self.centre), model.settings
         for _ in range(2):  # the guess is as wide as the model's error across it makes it
@@ -91,7 +99,8 @@ class Search:
             expected, 1e300
         )
         is_close = gain < 1 + d / 2 and variance * outlook.sizes.sum() < len(outlook.sizes) + 10
-        self.has_arrived = is_close and (self.explains or self.stalled > d / 2 + 1)
+        # Any two of the three will do. The runs for the posterior finish what is left.
+        self.has_arrived = sum([is_close, not self.is_doubtful, self.stalled > d / 2 + 1]) >= 2
         return outlook, gain
 
     def step(self) -> None:
@@ -107,7 +116,7 @@ class Search:
         self.rows = np.r_[self.rows, new[trials.succeeded[new]]]
         self.trail += new.tolist()
         best, before = int(new[np.argmin(trials.costs[new])]), self.cost
-        misfit = squares((outlook.data - trials.readings[[self.run]]) @ outlook.whiten)[0] / 2
+        misfit = squares((outlook.data - trials.readings[[self.run]]) @ trials.gaussian(self.run)[1])[0] / 2
         self.overshot = is_bold and trials.costs[best] >= before
         self.run = best if trials.costs[best] < before else self.run
         self.stalled = 0 if before - self.cost > 0.1 * misfit + 0.1 else self.stalled + len(new)

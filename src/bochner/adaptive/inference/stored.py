@@ -89,7 +89,7 @@ class StoredProblem:
             raise InputError("Every value of data is missing.")
 
     def target(self) -> Target:
-        """It has no model. An output that never varies and that the data repeat exactly, such as the year, is no sensor."""
+        """It has no model. A fixed output that the data repeat exactly, such as the year, is no sensor."""
         sensed, readings, noise = self.points(as_given=True).readings, self.readings, self.noise
         is_axis = np.isclose(sensed[~np.isnan(sensed[:, 0])], self.data, 1e-9, 0).all(axis=0)
         self.data = self.data if is_axis.all() else np.where(is_axis, np.nan, self.data)

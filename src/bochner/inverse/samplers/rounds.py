@@ -113,7 +113,7 @@ class Rounds:
         return np.minimum(true, 1e100) - np.minimum(self.chains.target.at(points)[0], 1e100)
 
     def sampler(self, target: Target, most_moves: int) -> Hamiltonian:
-        """For the network's posterior or the true one, from a Gaussian like the chains' and with the network's force."""
+        """For the network's posterior or the true one, from a Gaussian like the chains', by the network's force."""
         self.draws(2 * CHAINS, 1.0)
         return replace(
             self.chains, target=target, base=self.gaussian(), factors=[], most_moves=4, most_final_moves=most_moves

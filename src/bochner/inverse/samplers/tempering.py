@@ -24,6 +24,8 @@ MOST_STAGES = 300
 # Importance sampling goes on only if a draw is worth at least this share of an exact one.
 EFFICIENT = 0.05
 MOST_ROUNDS = 20
+# States of each chain that may be kept.
+FEWEST_STATES = 80
 # Islands whose log evidences spread by more than this have not found the same posterior.
 AGREEING = 3.0
 
@@ -80,7 +82,7 @@ def _annealed(
 def importance(chains: Chains, proposal: Mixture, wanted: float = WANTED) -> WeightedSample | None:
     """Rounds of independent draws. The proposal is refitted as they add up."""
     rounds: list[tuple[Particles, Array]] = []
-    for number in range(MOST_ROUNDS):
+    for number in range(MOST_ROUNDS * max(1, int(wanted / chains.count / 4))):
         drawn = chains.at(proposal.draws(chains.count, chains.rng))
         rounds.append((drawn, proposal.log_ratio(drawn.scores) - drawn.misfit))
         logs, scores = np.concatenate([logs for _, logs in rounds]), np.vstack([part.scores for part, _ in rounds])
@@ -101,7 +103,7 @@ def importance(chains: Chains, proposal: Mixture, wanted: float = WANTED) -> Wei
 def settled(chains: Chains, particles: Particles, evidence: Array, wanted: float = WANTED) -> WeightedSample:
     """States of the chains at the posterior, until the islands agree."""
     states: list[Particles] = []
-    interval = -(-chains.most_final_moves // 80)
+    interval = -(-chains.most_final_moves // max(FEWEST_STATES, int(3 * wanted / chains.count)))
     for move in range(1, chains.most_final_moves + 1):
         if move % (10 * interval) == 1:
             chains.tune_crosswise(particles.scores, np.ones(chains.count), 1.0)
@@ -109,7 +111,7 @@ def settled(chains: Chains, particles: Particles, evidence: Array, wanted: float
         chains.move(particles, 1.0)
         if move % interval == 0:
             states.append(particles.select(np.arange(chains.count)))
-            if len(states) % 5 == 0 and _worth(states) >= wanted:
+            if len(states) % (5 * (1 + len(states) // 80)) == 0 and _worth(states) >= wanted:
                 break
     scores, features = (np.vstack([getattr(state, name) for state in states]) for name in ("scores", "features"))
     total = float(special.logsumexp(evidence) - np.log(ISLANDS)) + chains.target.noise.log_peak
