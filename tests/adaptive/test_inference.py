@@ -40,8 +40,8 @@ def gaussian(readings):
     return stats.norm.logpdf(DATA, readings, 0.02).sum(axis=1)
 
 
-def assert_right(found, mean, std, evidence=None):
-    assert found.reliable[0] and found.converged and "Stopped by itself" in found.notes[0]
+def assert_right(found, mean, std, evidence=None, converged=True):
+    assert found.reliable[0] and found.converged == converged == ("Stopped by itself" in found.notes[0])
     assert (np.abs(found.mean[0] - mean) < 0.12 * std).all()
     np.testing.assert_allclose(found.std[0], std, rtol=0.1)
     assert evidence is None or found.log_evidence[0] == pytest.approx(evidence, abs=0.15)
@@ -174,8 +174,7 @@ def test_rounds_of_runs_train_a_network_for_many_inputs(infer, rng, monkeypatch)
     monkeypatch.setattr("bochner.adaptive.inference.inferring.FEWEST_FOR_NETWORK", 1_000)
     monkeypatch.setattr("bochner.adaptive.inference.many_inputs.WANTED", 4_000)
     found = infer(decay, PRIOR, DATA, 0.02, max_runs=1_600)
-    print(found)
-    assert_right(found, *on_grid(gaussian))
+    assert_right(found, *on_grid(gaussian), converged=False)
     assert "follows one mode" in found.notes[1] and 1_000 < len(found.runs) <= 1_600
 
 

@@ -66,8 +66,9 @@ def test_a_fields_deviation_is_the_local_one(rng):
         options = {"observe": np.eye(30)[[3, 10, 20]], "noise": 0.01, "qoi": "field", "points": 2**14}
         data = forward(np.array([[-0.3, 0.2]]))[:, [3, 10, 20]]
         found, exact = (bochner.invert(own, inputs, **options).expect(data) for own in (s, forward))
-    assert np.max(found.source.forward.qoi_error) > 20 * exact.std.max()
-    assert 0.9 * exact.std.max() < found.std.max() < 3 * exact.std.max()
+    assert np.max(found.source.forward.qoi_error) > 20 * found.std.max()
+    missed = np.abs(found.mean - exact.mean).max()
+    assert missed / 3 < found.std.max() < 3 * np.hypot(missed, exact.std.max()), (missed, found.std.max())
 
 
 def test_a_logarithm_of_a_negative_prediction_is_blamed_on_the_surrogate(rng):

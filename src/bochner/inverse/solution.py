@@ -63,7 +63,7 @@ class Solution:
         return self.as_data(np.quantile(data, [0.5 - level / 2, 0.5 + level / 2], axis=0))
 
     def as_data(self, readings: Array) -> Array:
-        return np.exp(readings) if self.target.forward.logarithmic else readings
+        return np.exp(np.clip(readings, -300, 300)) if self.target.forward.logarithmic else readings
 
     @cached_property
     def best(self) -> Mode:

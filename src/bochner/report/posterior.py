@@ -112,7 +112,8 @@ def _one_set(found: Estimate, row: int, prior: Array | None) -> dict[str, Any]:
         | {"best": best[k], "prior": None if before is None else np.quantile(before[:, k], [0.05, 0.95]).tolist()}
         for k, j in enumerate(shown)
     ]
-    drawn, paired = (np.searchsorted(shown, np.sort(ranked[:most])) for most in (MOST_PANELS, MOST_PAIRED))
+    noise_last = sorted(ranked[:MOST_ROWS], key=lambda j: j >= len(found.names))
+    drawn, paired = (np.searchsorted(shown, sorted(noise_last[:most])) for most in (MOST_PANELS, MOST_PAIRED))
     own_names = [names[j] for j in shown]
     band = solution.band(0.9, noise.draw if noise.can_draw else lambda readings, *_: readings)
     fitted = solution.as_data(solution.best.reading)

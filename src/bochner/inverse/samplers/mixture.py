@@ -61,6 +61,16 @@ class Mixture:
         total = special.logsumexp([component.log_share for component in components])
         return Mixture([replace(component, log_share=component.log_share - total) for component in components])
 
+    def with_tails(self) -> Mixture:
+        """With a wider copy of each component, which keeps the weights of importance sampling bounded further out."""
+        wider = [
+            replace(
+                own, log_share=own.log_share + np.log(0.2), sizes=own.sizes * (1 + 1.5 / np.sqrt(1 + len(own.sizes)))
+            )
+            for own in self.components
+        ]
+        return Mixture.normalised([*self.components, *wider])
+
     def draws(self, count: int, rng: np.random.Generator) -> Array:
         return self.step(np.zeros((count, len(self.components[0].mean))), np.ones(count), rng)
 

@@ -81,7 +81,7 @@ def _annealed(
 
 def importance(chains: Chains, proposal: Mixture, wanted: float = WANTED) -> WeightedSample | None:
     """Rounds of independent draws. The proposal is refitted as they add up."""
-    rounds: list[tuple[Particles, Array]] = []
+    rounds, proposal = list[tuple[Particles, Array]](), proposal.with_tails()
     for number in range(MOST_ROUNDS * max(1, int(wanted / chains.count / 4))):
         drawn = chains.at(proposal.draws(chains.count, chains.rng))
         rounds.append((drawn, proposal.log_ratio(drawn.scores) - drawn.misfit))
@@ -96,7 +96,7 @@ def importance(chains: Chains, proposal: Mixture, wanted: float = WANTED) -> Wei
         if size < EFFICIENT * len(weights) / (3 if number < 2 else 1):
             return None
         if number in (0, 2, 6) and size > 12 * scores.shape[1]:
-            proposal = Mixture.of(scores, weights)
+            proposal = Mixture.of(scores, weights).with_tails()
     return None
 
 
