@@ -56,7 +56,8 @@ class Calibration:
             is_new = all(np.sum((mode.jac @ (fit.x - mode.x)) ** 2) > 4 for mode in modes)
             if is_new and (not modes or fit.cost < modes[0].cost + 15):
                 modes.append(fit)
-        parts = [(mode.x, 1.3 * np.linalg.inv(mode.jac.T @ mode.jac)) for mode in modes]
+        axes = [np.linalg.svd(mode.jac, full_matrices=False)[1:] for mode in modes]
+        parts = [(mode.x, 1.3 * (v.T / np.clip(s, 1, 1e6) ** 2) @ v) for mode, (s, v) in zip(modes, axes, strict=True)]
         for _ in range(12):
             scores, weights = self._weighted(parts, draws // 5, rng)
             if weights @ weights < 1 / (0.3 * len(weights)) or d > 8:

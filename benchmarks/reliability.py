@@ -26,6 +26,8 @@ def data_sets(problem):
         direction = rng.standard_normal(len(problem.prior))
         truth, noise = reach * direction / np.abs(direction).max(), problem.noise * NOISE_FACTORS[k % 2]
         clean = problem.solve(problem.params(truth[None]))[0]
+        while not np.abs(clean).max() < 1e6:  # the equation blows up there
+            clean = problem.solve(problem.params((truth := -0.9 * truth)[None]))[0]
         errors = noise * rng.standard_normal(len(clean))
         own = replace(problem, data=clean * np.exp(errors) if problem.relative else clean + errors, noise=noise)
         yield own.data, noise, *own.exact(starts=12, draws=30_000, near=truth)[:2]

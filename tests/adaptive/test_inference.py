@@ -114,18 +114,45 @@ def test_a_budget_is_kept_and_told_and_earlier_runs_are_free(infer):
     assert_right(infer(decay, PRIOR, DATA, 0.02), *on_grid(gaussian))
 
 
-@pytest.mark.parametrize("where", ["by chance", "across the posterior"])
+@pytest.mark.parametrize("where", ["by chance", "across the posterior", "in a disc"])
 def test_failed_runs(infer, where):
-    edge = on_grid(gaussian)[0][0] + 0.004 if where == "across the posterior" else np.inf
+    mean, std, _ = on_grid(gaussian)
+
+    def succeeds(points):
+        if where == "in a disc":
+            return np.sum(((points - mean) / std) ** 2, axis=1) > 1
+        return (points[:, 0] < mean[0] + 0.004) | (where == "by chance")
 
     def fragile(y):
-        if y[0] > edge or (where == "by chance" and y[1] * 1e6 % 1 < 0.2):
+        if not succeeds(y[None])[0] or (where == "by chance" and y[1] * 1e6 % 1 < 0.2):
             raise RuntimeError("diverged")
         return decay(y)
 
-    with pytest.warns(bochner.Warning, match="failed. The result is conditional on success.*diverged"):
+    with pytest.warns(
+        bochner.Warning, match=f"failed. .*{'not cut' if where == 'by chance' else 'conditional'}.*diverged"
+    ):
         found = infer(fragile, PRIOR, DATA, 0.02)
-    assert_right(found, *on_grid(gaussian, lambda grid: grid[:, 0] < edge)[:2])
+    print(found, on_grid(gaussian, succeeds))
+    assert_right(found, *on_grid(gaussian, succeeds)[:2])
+
+
+def test_an_unknown_noise_does_not_hide_a_wrong_prior_or_unit(infer):
+    noise = stats.lognorm(2, scale=0.05)
+    assert any("rate = 0.5" in note for note in infer(decay, PRIOR | {"rate": (0.1, 0.5)}, DATA, noise).notes)
+    with pytest.warns(bochner.Warning, match="worse than their mean"):
+        assert not infer(decay, PRIOR | {"rate": (0.1, 0.5)}, DATA / 1_000, noise).reliable[0]
+
+
+@pytest.mark.parametrize("steps", [4, 14])
+def test_steps_too_long_to_interpolate_are_not_reliable(infer, steps):
+    def coarse(y):
+        return {"time": (times := np.linspace(0, 3, steps)), "level": y[1] * np.exp(-y[0] * times)}
+
+    with warnings.catch_warnings(action="ignore"):
+        found = infer(coarse, PRIOR, {"time": T, "level": decay([1.5, 2.0])}, 0.002)
+    assert found.reliable[0] == (abs(found.mean[0, 0] - 1.5) < 0.3 * found.std[0, 0]) == (steps > 4)
+    with pytest.raises(InputError, match="--conditions size"):
+        infer(coarse, PRIOR, {"time": T, "level": DATA, "size": 2 + 0 * T}, 0.02)
 
 
 def test_data_that_the_model_cannot_explain_name_their_sensor(infer):

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,7 +24,7 @@ from bochner.cli.common import (
 )
 from bochner.data.readers.observations import read_observations, read_positions, select_outputs
 from bochner.data.writing import write_table
-from bochner.errors import InputError, listing
+from bochner.errors import InputError, listing, warn
 from bochner.spaces.outputs.outputs import Outputs
 from bochner.surrogate.writing import write_estimates
 
@@ -100,7 +101,7 @@ def invert(
     from bochner.campaign.study import read_study
     from bochner.cli.noise import described_noise
     from bochner.cli.sensors import observed
-    from bochner.inverse.problem.series import conditions_in
+    from bochner.inverse.problem.series import check_no_inputs, conditions_in, interpolation_doubt
 
     sources = model, data, sensors, prior, mesh, noise if noise and Path(noise[:255]).is_file() else None
     for path, suffixes in [(output, (".csv", ".npy")), (page, (".html", ".htm")), (draws, (".csv",))]:
@@ -131,6 +132,8 @@ def invert(
 
     def observation(given: Outputs) -> tuple[Any, Any]:
         read = observed(given.on(geometry) if study and geometry else given, table, names, positions, outputs, field)
+        if positions is None and not outputs:
+            check_no_inputs(table.rows, (study or s).inputs.names, given, names)
         return read, described_noise(own | options, Path(), read)
 
     remarks, checked = list[str](), None
@@ -146,6 +149,16 @@ def invert(
         post = bochner.invert(s, laws, read.observe, level, wanted, seed or 0, conditions=known, sensors=read.sensors)
         estimate, checked = post.expect(read.data), post.calibrate(calibrate) if calibrate else None
         remarks += [repr(checked)] if checked else []
+        if read.rougher is not None:
+            point = (
+                estimate.best
+                if known is None
+                else {**dict(zip(estimate.source.forward.prior.labels, estimate.best.T, strict=True)), **known}
+            )
+            flat = s.outputs.flatten(s.predict(point))[0]
+            if doubt := interpolation_doubt(read, s.outputs, flat, estimate.source.solution(0)):
+                warn(f"The result is not reliable. {doubt}")
+                estimate = replace(estimate, reliable=np.array([False]), reasons=(doubt,))
         if amortize:
             (fast := post.amortize()).save(amortize)
             remarks += [repr(fast), f"saved   {amortize}"]
@@ -161,6 +174,8 @@ def invert(
         show(_figures(estimate) | {"coverage": checked and checked.coverage, "labels": labels}, "", as_json)
     elif output or study:
         print(estimate, *remarks, sep="\n")
+    elif len(estimate.mean) == 1:
+        print(estimate, *remarks, sep="\n", file=sys.stderr)
     elif remarks := [f"note    {note}" for note in estimate.notes if note not in estimate.remarks] + remarks:
         print(*remarks, sep="\n", file=sys.stderr)
 

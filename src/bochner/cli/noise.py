@@ -38,7 +38,12 @@ def described_noise(table: dict[str, Any], folder: Path, observed: Observed) -> 
         return function_in(kind, folder, "The likelihood")
     if "scale" not in table:
         raise InputError("Give the noise's size with --noise: a standard deviation, a file of them, or `unknown`.")
-    groups = table.get("groups")
+    # Series of several quantities seldom share one size of noise, or even a unit.
+    is_per_quantity = observed.axis and name != "lognormal" and str(table["scale"]).strip().lower() == "unknown"
+    groups = table.get(
+        "groups",
+        "quantity" if is_per_quantity and isinstance(observed.observe, dict) and len(observed.observe) > 1 else None,
+    )
     groups = [label.strip() for label in groups.split(",")] if isinstance(groups, str) and "," in groups else groups
 
     def size(key: str) -> Any:

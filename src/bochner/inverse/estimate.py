@@ -52,7 +52,7 @@ class Estimate:
     best : array (n, d)
         The inputs that fit best, and `fitted` (n, sensors) their readings.
     residuals : array (n, sensors)
-        Of the best fit, in deviations of the noise.
+        Of the best fit, in the noise's scale.
     chi_squared, degrees_of_freedom : array (n,)
         Of the best fit. The two are about equal if the noise is as stated.
     names, notes : tuple of str
@@ -278,7 +278,9 @@ class Figures:
         self, rows: Any, mean: Array, variance: Array, size: Any, evidence: tuple[Any, Any], effect: Effect
     ) -> None:
         """`mean` is that of the features, and `evidence` the log evidence and its error by sampling."""
-        self.mean[rows], self.std[rows] = self.forward.quantities(mean), np.sqrt(variance + effect.own**2)
+        self.mean[rows] = self.forward.quantities(mean)
+        variance = np.where(variance > (1e-14 * self.mean[rows]) ** 2, variance, 0)  # the rest is round-off
+        self.std[rows] = np.sqrt(variance + effect.own**2)
         self.error[rows] = np.sqrt(variance / np.asarray(size)[..., None] + effect.shift**2 + effect.own**2)
         self.log_evidence[rows], self.evidence_error[rows] = evidence[0], np.hypot(evidence[1], effect.evidence)
 
@@ -341,5 +343,7 @@ def _notes_on_fit(solutions: dict[int, Solution], count: int) -> Iterator[str]:
             yield f"{where}These sensors disagree with the best fit: {own.disagreeing}."
         if own.has_pattern:
             yield f"{where}Neighbouring residuals are alike, as a systematic error makes them. Add a discrepancy."
+        if own.at_bounds:
+            yield f"{where}The fit is pressed against {own.at_bounds}. Widen that range, unless it is a true limit."
         if own.is_far_out:
             yield f"{where}The posterior lies far out in the prior's tails. Check the prior."

@@ -99,7 +99,7 @@ def reason_for_doubt(solution: Solution, effect: Effect, size: float) -> str:
     forward = solution.target.forward
     if effect.size > LARGEST_SHIFT:
         shares, names = effect.shares, forward.names + forward.unknown_names
-        moved = f"{names[shares.argmax()]} by {shares.max():.2g} of its deviations"
+        moved = f"{names[shares.argmax()]} by {shares.max():.2g} of the deviations that an exact model would leave"
         if shares.max() <= LARGEST_SHIFT:
             moved = "the combination of inputs that the data fix best by over a deviation"
         return (
@@ -119,6 +119,11 @@ def reason_for_doubt(solution: Solution, effect: Effect, size: float) -> str:
 
 def reason_for_misfit(solution: Solution) -> str:
     target, (_, readings, features) = solution.target, solution.examined
+    if solution.loses_to_constant:
+        return (
+            "The model cannot explain these data: it fits them worse than their mean does, and the noise has grown to "
+            f"cover that.{_pressed(solution)} Check the units of the data and of their times, and the prior's range."
+        )
     if target.explains(readings, target.forward.noise_in(features)):
         return ""
     if target.explains(solution.best.reading[None], target.forward.noise_at(solution.best.scores[None])):
@@ -126,6 +131,11 @@ def reason_for_misfit(solution: Solution) -> str:
     sensors = f" These disagree most: {solution.disagreeing}." if solution.disagreeing else ""
     return (
         f"The model cannot explain these data: the best fit has χ² = {solution.chi_squared:.4g} for "
-        f"{len(target.datum)} sensors.{sensors} Check the units, the sensors' order and the prior's range. If those "
-        "are right, let the noise's scale be estimated, use StudentT noise for outliers, or add a discrepancy."
+        f"{len(target.datum)} sensors.{sensors}{_pressed(solution)} Check the units, the sensors' order and the "
+        "prior's range. If those are right, let the noise's scale be estimated, use StudentT noise for outliers, "
+        "or add a discrepancy."
     )
+
+
+def _pressed(solution: Solution) -> str:
+    return f" The fit is pressed against {solution.at_bounds}." if solution.at_bounds else ""

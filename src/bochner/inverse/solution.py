@@ -14,6 +14,7 @@ from bochner.inverse.samplers.chains import Chains, are_uniform
 from bochner.inverse.samplers.modes import Mode, descend
 from bochner.inverse.samplers.tempering import moved_draws
 from bochner.inverse.samplers.weighted import WeightedSample
+from bochner.names import split_index
 
 # Draws whose readings are looked at, and those that give a predictive band.
 EXAMINED, BANDED = 400, 2_000
@@ -80,12 +81,8 @@ class Solution:
 
     @cached_property
     def residuals(self) -> Array:
-        """Of the best fit, in deviations of the noise. NaN at a missing sensor."""
-        target, residuals = self.target, np.full(len(self.target.present), np.nan)
-        if len(target.datum):
-            fitted = self.best.reading[None, target.present]
-            residuals[target.present] = target.noise.residuals(target.datum, fitted, self._best_noise)[0]
-        return residuals
+        """Of the best fit, in the noise's scale. NaN at a missing sensor."""
+        return self._at_best_fit(self.target.noise.standardised)
 
     @cached_property
     def chi_squared(self) -> float:
@@ -103,7 +100,8 @@ class Solution:
     @property
     def disagreeing(self) -> str:
         """The sensors whose residuals chance does not explain, worst first. Empty if there are none."""
-        sizes, labels = np.abs(np.nan_to_num(self.residuals)), self.target.forward.sensors.labels
+        sizes = np.abs(np.nan_to_num(self._at_best_fit(self.target.noise.residuals)))
+        labels = self.target.forward.sensors.labels
         limit = -special.ndtri(NOTABLE / 2 / max(len(self.target.datum), 1))
         worst = [k for k in np.argsort(-sizes) if sizes[k] > limit]
         return listing((f"{labels[k]} ({self.residuals[k]:+.3g} deviations)" for k in worst), 5)
@@ -117,6 +115,40 @@ class Solution:
         """Whether the posterior lies where the prior would hardly ever put the inputs."""
         scores = self.examined[0]
         return bool(np.median(squares(scores)) > special.chdtri(scores.shape[1], NOTABLE / 10))
+
+    @property
+    def at_bounds(self) -> str:
+        """The inputs that the data press against an end of their range. Empty if there are none."""
+        prior, count = self.target.forward.prior, len(self.target.forward.prior.laws)
+        if prior.correlation is not None:
+            return ""
+        best, middle = self.best.scores[:count], np.median(self.examined[0][:, :count], axis=0)
+        pressed = are_uniform(prior) & (np.abs(best) > 3) & (np.sign(best) * middle > 1)
+        ends = ((prior.names[prior.owners[k]], prior.laws[k].bounds[int(best[k] > 0)]) for k in np.flatnonzero(pressed))
+        return listing(f"{name} = {end:g}" for name, end in ends)
+
+    @property
+    def loses_to_constant(self) -> bool:
+        """Whether an unknown noise has grown to cover a fit that is far worse than each quantity's mean."""
+        target = self.target
+        if not target.forward.unknown_names or target.noise.is_correlated or not len(target.datum):
+            return False
+        stems = [
+            split_index(label)[0] for label in target.forward.sensors.own_labels
+        ] * target.forward.sensors.experiments
+        groups = np.unique(np.array(stems)[target.present], return_inverse=True)[1]
+        if len(groups) < 5 * (groups.max() + 1):
+            return False
+        means = (np.bincount(groups, target.datum) / np.bincount(groups))[groups]
+        return bool(self.chi_squared > 2 * target.noise.chi_squared(target.datum, means[None], self._best_noise)[0])
+
+    def _at_best_fit(self, residuals: Callable[[Array, Array, Array], Array]) -> Array:
+        target, found = self.target, np.full(len(self.target.present), np.nan)
+        if len(target.datum):
+            found[target.present] = residuals(target.datum, self.best.reading[None, target.present], self._best_noise)[
+                0
+            ]
+        return found
 
     @cached_property
     def _best_noise(self) -> Array:

@@ -118,14 +118,20 @@ def _one_set(found: Estimate, row: int, prior: Array | None) -> dict[str, Any]:
     band = solution.band(0.9, noise.draw if noise.can_draw else lambda readings, *_: readings)
     fitted = solution.as_data(solution.best.reading)
     fit = posterior_plots.fit(
-        forward.sensors, found.source.data[row], fitted, band, solution.residuals, forward.logarithmic
+        forward.sensors,
+        found.source.data[row],
+        fitted,
+        band,
+        solution.residuals,
+        forward.logarithmic,
+        forward.readings.outputs.quantities if forward.readings.outputs else (),
     )
     return {
         "reliable": found.reliable[row],
         "missing": int(np.isnan(found.source.data[row]).sum()),
         "evidence": (found.log_evidence[row], found.evidence_error[row]),
         "chi_squared": None if np.isnan(solution.chi_squared) else (solution.chi_squared, solution.degrees_of_freedom),
-        "narrowest": (names[ranked[0]], left[ranked[0]]) if prior is not None else None,
+        "narrowest": (names[noise_last[0]], left[noise_last[0]]) if prior is not None else None,
         "rows": rows,
         "fit": embedded(fit),
         "marginals": embedded(posterior_plots.marginals(own_names, before, after, drawn)),

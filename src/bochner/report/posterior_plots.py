@@ -12,8 +12,10 @@ from bochner.arrays import Array
 from bochner.inverse.problem.sensors import Sensors
 from bochner.names import split_index
 from bochner.report.style import BLUE, GREY, ORANGE, grid_of_panels, panels, plain_ticks, shortened, styled
+from bochner.spaces.outputs.quantity import Quantity
 
 MOST_SERIES, MOST_NAMED = 9, 16
+WIDEST = 6
 
 
 def _density(values: Array) -> tuple[Array, Array]:
@@ -28,7 +30,9 @@ def marginals(names: Sequence[str], before: Array | None, after: Array, chosen: 
     for axes, j in zip(each, chosen, strict=True):
         heights, edges = _density(after[:, j])
         if before is not None:
-            flat, wide = _density(before[:, j])
+            # A prior that is far wider is cut off, or the posterior would be a line.
+            near = before[np.abs(before[:, j] - edges.mean()) < WIDEST * np.ptp(edges), j]
+            flat, wide = _density(near if len(near) > 50 else before[:, j])
             axes.stairs(
                 flat * max(1, 0.15 * heights.max() / flat.max()), wide, fill=True, color=GREY, alpha=0.5, label="prior"
             )
@@ -60,8 +64,10 @@ def pairs(names: Sequence[str], draws: Array, best: Array, chosen: Array) -> Fig
             axes.tick_params(labelleft=column == 0)
             axes.set(ylabel=shortened(names[up]) if column == 0 else "")
         axes.xaxis.set_major_locator(MaxNLocator(3))
-        axes.ticklabel_format(useOffset=False, axis="x")
+        axes.xaxis.set_major_formatter("{x:.4g}")
+        axes.yaxis.set_major_formatter("{x:.4g}")
         axes.tick_params(labelsize=8)
+        axes.tick_params("x", labelrotation=35)
         axes.set(xlabel=shortened(names[across]) if row == count - 1 else "")
     return figure
 
@@ -85,11 +91,20 @@ def _series(sensors: Sensors) -> dict[str, tuple[Array, Array | None]]:
 
 
 @styled()
-def fit(sensors: Sensors, datum: Array, fitted: Array, band: Array, residuals: Array, logarithmic: bool) -> Figure:
+def fit(
+    sensors: Sensors,
+    datum: Array,
+    fitted: Array,
+    band: Array,
+    residuals: Array,
+    logarithmic: bool,
+    quantities: Sequence[Quantity],
+) -> Figure:
     """The data beside the best fit and the predictive band, over their residuals."""
     series = {title: own for title, own in _series(sensors).items() if not np.isnan(datum[own[0]]).all()} or _series(
         sensors
     )
+    axis = next((own.mesh.label for own in quantities if own.mesh and own.mesh.name), "")
     lines, has_residuals = -(-len(series) // 3), not np.isnan(residuals).all()
     columns, ratios = -(-len(series) // lines), [3, 1.3] if has_residuals else [3]
     figure = Figure((9, lines * 0.85 * sum(ratios)), layout="constrained")
@@ -107,6 +122,7 @@ def fit(sensors: Sensors, datum: Array, fitted: Array, band: Array, residuals: A
         top.plot(x, datum[rows], "o", color=ORANGE, markersize=size, label="data")
         top.use_sticky_edges = False
         top.set(title=shortened(title), yscale="log" if logarithmic else "linear")
+        top.set(ylabel=next((own.unit for own in quantities if own.name and title.startswith(own.name)), ""))
         if logarithmic:
             plain_ticks(top.yaxis)
         for axes in below:
@@ -115,6 +131,9 @@ def fit(sensors: Sensors, datum: Array, fitted: Array, band: Array, residuals: A
             _residuals(axes, x, residuals[rows], size)
         if places is None:
             _name_ticks([top, *below][-1], [sensors.labels[k] for k in rows])
+        else:
+            top.xaxis.set_major_locator(MaxNLocator(12 // columns))
+            [top, *below][-1].set(xlabel=axis)
     for axes in (axes for cell in cells[len(series) :] for axes in cell):
         axes.remove()
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=3)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import special, stats
 
 from bochner.adaptive.inference.basins import Basin, chains, emulated, owners
 from bochner.adaptive.inference.emulator import Emulator
@@ -18,6 +19,11 @@ from bochner.maps.elementary import Affine
 
 # Independent draws that the final posterior should be worth.
 WANTED, PARTICLES = 6_000, 2_048
+# The local models judge their own error, so less of it is accepted than of one that true runs measure.
+ACCEPTABLE = 0.12
+CUT = "The result is conditional on success."
+NOT_CUT = "They mark no region near the posterior, so it is not cut off."
+CLUSTERED = "Runs fail within the posterior, in a region whose shape was not found. Mend the simulator there."
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,9 @@ class Answer:
     effect: Effect
     error: float  # how far the model's error may move a mean, in posterior deviations
     is_checked: bool
+    acceptable: float  # at the budget, it is still reliable if `error` is within this
+    of_failures: str  # what became of failed runs, if there are any
+    doubt: str = ""  # any other reason why it is not reliable
     remarks: tuple[str, ...] = ()
 
 
@@ -51,7 +60,16 @@ def on_basins(trials: Trials, refined: Refined, seed: int) -> Answer:
     shares = review.shares if expand is None else review.shares.max()
     own = _own_error(basins, solution.examined[0][:, : trials.dimension], trials.readings.shape[1], expand)
     effect = Effect(shares * std, target.forward.padded(own), std, review.evidence_error)
-    return Answer(solution, effect, review.error, refined.is_checked)
+    is_cut = any(basin.frontier is not None for basin in basins)
+    answer = Answer(solution, effect, review.error, refined.is_checked, ACCEPTABLE, CUT if is_cut else NOT_CUT)
+    return replace(answer, doubt=CLUSTERED) if not is_cut and _failures_cluster(trials, basins) else answer
+
+
+def _failures_cluster(trials: Trials, basins: list[Basin]) -> bool:
+    """Whether runs within the posterior fail more often than the others, by Fisher's test."""
+    distances = np.min([squares(basin.shape.whitened(trials.scores)) for basin in basins], axis=0)
+    inside, failed = distances < special.chdtri(trials.dimension, 0.01), ~trials.succeeded
+    return bool(stats.hypergeom.sf(np.sum(inside & failed) - 1, len(trials), failed.sum(), inside.sum()) < 0.005)
 
 
 def _own_error(basins: list[Basin], scores: Array, sensors: int, expand: Affine | None) -> Array | float:

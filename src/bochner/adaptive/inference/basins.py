@@ -14,35 +14,52 @@ from bochner.inverse.samplers.mixture import Component, Mixture
 
 # The logistic regression of failure has this ridge. It is weak, so that its plane is nearly that of the widest margin.
 RIDGE = 1e-3
+# Columns up to which a quadric is tried.
+MOST_CURVED = 6
 
 
 @dataclass(frozen=True)
 class Frontier:
-    """A plane beyond which runs fail. Where it lies is known to within `margin`, in the units of `depth`."""
+    """A plane or a quadric beyond which runs fail. `margin` is the doubt about where it lies."""
 
     weights: Array
     margin: float
+    is_curved: bool
 
     @staticmethod
     def of(x: Array, succeeded: Array) -> Frontier | None:
-        """None unless some place is more likely to fail than not, as with failures by chance."""
-        if np.count_nonzero(~succeeded) < 2:
-            return None
-        design, weights = np.column_stack([x, np.ones(len(x))]), np.zeros(x.shape[1] + 1)
+        """None unless some place is more likely to fail than not, as with failures by chance. A quadric separates
+        any few runs, so it needs more failures, and must leave hardly any on the wrong side."""
+        failures = np.count_nonzero(~succeeded)
+        flat = Frontier._fitted(x, succeeded, False, 0.7) if failures >= 2 else None
+        is_poor = flat is None or ((flat.depth(x) > 0) != succeeded).any()
+        if is_poor and failures >= 2 + x.shape[1] and x.shape[1] <= MOST_CURVED:
+            return Frontier._fitted(x, succeeded, True, 0.95) or flat
+        return flat
+
+    @staticmethod
+    def _fitted(x: Array, succeeded: Array, is_curved: bool, share: float) -> Frontier | None:
+        """By logistic regression, if that puts this share of the failures beyond it."""
+        weights = np.zeros((design := _terms(x, is_curved)).shape[1])
         for _ in range(40):  # Newton's method
             chances = special.expit(design @ weights)
             curvature = (design.T * (chances * (1 - chances))) @ design + RIDGE * np.eye(len(weights))
             step = np.linalg.solve(curvature, design.T @ (succeeded - chances) - RIDGE * weights)
             weights = weights + step / max(1, np.abs(design @ step).max() / (5 + np.abs(design @ weights).max() / 2))
         depths = design @ weights
-        if np.count_nonzero(~succeeded & (depths < 0)) < 0.7 * np.count_nonzero(~succeeded):
+        if np.count_nonzero(~succeeded & (depths < 0)) < share * np.count_nonzero(~succeeded):
             return None
         wrong = np.abs(depths[(depths > 0) != succeeded])
-        return Frontier(weights, float(wrong.max() if len(wrong) else np.abs(depths).min()))
+        return Frontier(weights, float(wrong.max() if len(wrong) else np.abs(depths).min()), is_curved)
 
     def depth(self, x: Array) -> Array:
         """Within the side that succeeds, in margins."""
-        return (x @ self.weights[:-1] + self.weights[-1]) / (self.margin + 1e-12)
+        return _terms(x, self.is_curved) @ self.weights / (self.margin + 1e-12)
+
+
+def _terms(x: Array, is_curved: bool) -> Array:
+    first, second = np.triu_indices(x.shape[1] * is_curved)
+    return np.column_stack([np.ones(len(x)), x, np.clip(x[:, first] * x[:, second], -1e3, 1e3)])
 
 
 @dataclass(frozen=True)

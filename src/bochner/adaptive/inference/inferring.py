@@ -16,7 +16,7 @@ from bochner.adaptive.inference.refining import refine
 from bochner.adaptive.inference.search import Exploration
 from bochner.adaptive.inference.stored import Memory, Observation, StoredProblem
 from bochner.adaptive.inference.trials import BudgetSpent, Trials
-from bochner.arrays import Array
+from bochner.arrays import Array, squares
 from bochner.campaign.designs import checked_inputs
 from bochner.campaign.running import SimulatorLike, campaign
 from bochner.data.runs import RunTable
@@ -28,11 +28,13 @@ from bochner.inverse.inverting import ReadingLike
 from bochner.inverse.problem.experiments import ConditionsLike, Experiments, with_conditions
 from bochner.inverse.problem.noise import NoiseLike, check_given
 from bochner.inverse.problem.sensors import DataLike
-from bochner.inverse.problem.series import Observed, as_quantities, conditions_in
+from bochner.inverse.problem.series import Observed, as_quantities, check_no_inputs, conditions_in, interpolation_doubt
 from bochner.inverse.reliability import reason_for_misfit
 from bochner.inverse.samplers.solving import FEWEST, has_slopes
+from bochner.inverse.solution import Solution
 from bochner.names import named_columns
 from bochner.spaces.inputs.joint import InputsLike
+from bochner.spaces.inputs.scores import to_scores
 from bochner.spaces.outputs.outputs import Outputs
 
 MAX_RUNS, MOST_INPUTS = 500, 256
@@ -40,8 +42,6 @@ MAX_RUNS, MOST_INPUTS = 500, 256
 MANY_INPUTS, MOST_LOCAL, FEWEST_FOR_NETWORK = 40, 1_000, 2_500
 # The search for modes may take this share of the budget. The rest is kept for the posterior.
 EXPLORING_SHARE = 0.75
-# At the budget, a result is still reliable if its error is within this many deviations.
-ACCEPTABLE = 0.12
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,6 +130,10 @@ def infer(
             if observe is None and sensors is None
             else None
         )
+        if named is not None:
+            check_no_inputs(
+                data, checked_inputs(prior).names, outputs, [name for name, _ in named_columns(known) or []]
+            )
         return named or Observed(data, observe, sensors), noise, qoi
 
     options = {"workers": workers, "timeout": timeout, "retry": retry, "reuse": reuse, "version": version}
@@ -194,7 +198,8 @@ def _begun(problem: StoredProblem, done: int, max_runs: int, batch: int, seed: i
     budget = len(points.scores) + max(problem.most - store.count(), 0) // each
     trials = Trials(problem.target(), problem.simulate, problem.points(), budget, batch)
     if np.isfinite(trials.costs).sum() < 3:
-        cause = "Their readings are NaN, or not positive under relative noise, or the likelihood rules them out."
+        cause = "Their readings are NaN, or not positive under relative noise, or the likelihood rules them out. "
+        cause += "A likelihood of your own must stay finite far from the best fit, as heavy tails make it."
         cause = next((f"Run {failure.id}: {failure.cause}" for failure in problem.runs.failed), cause)
         raise InputError(f"Fewer than three of {len(trials)} points can be compared with the data. {cause}")
     return trials
@@ -250,18 +255,17 @@ def _result(problem: StoredProblem, answer: Answer, explored: bool, made: int, m
     remarks += answer.remarks
     if runs.failed:
         first = runs.failed[0]
-        remarks.append(
-            f"{counted(len(runs.failed), 'run')} failed. The result is conditional on success. "
-            f"Run {first.id}: {first.cause}"
-        )
+        remarks.append(f"{counted(len(runs.failed), 'run')} failed. {answer.of_failures} Run {first.id}: {first.cause}")
     figures = Figures.empty(target.forward, 1)
     figures.put_solution(0, solution, answer.effect)
-    with threadpool_limits(1):
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=errors.Warning):
         if not explored:
             figures.reasons[0] = f"The budget ended before the search for other modes did. {more}"
         elif unexplained := reason_for_misfit(solution):
             figures.reasons[0] = unexplained
-        elif not converged and answer.error > ACCEPTABLE:
+        elif doubt := answer.doubt or _interpolation_doubt(problem, solution):
+            figures.reasons[0] = doubt
+        elif not converged and answer.error > answer.acceptable:
             figures.reasons[0] = f"The budget ended while the means may be {answer.error:.2g} deviations off. {more}"
         elif not solution.sample.converged or solution.sample.size < FEWEST:
             figures.reasons[0] = "The sampler did not settle on the model of the runs. Try another seed."
@@ -272,3 +276,15 @@ def _result(problem: StoredProblem, answer: Answer, explored: bool, made: int, m
     ]:
         warn(message)
     return Inference(**figures.fields(source, tuple(remarks)), runs=runs, converged=converged)
+
+
+def _interpolation_doubt(problem: StoredProblem, solution: Solution) -> str:
+    """Judged on the run nearest to the best fit."""
+    runs, unknown = problem.runs, problem.runs.table
+    if problem.experiments is not None:
+        unknown = np.delete(unknown, problem.experiments.columns, axis=1)
+    scores = to_scores(problem.prior, unknown)
+    nearest = runs.select(np.argsort(squares(scores - solution.best.scores[: scores.shape[1]]))[:1])
+    return interpolation_doubt(
+        problem.observation(runs.outputs)[0], runs.outputs, runs.outputs.flatten(nearest.values)[0], solution
+    )

@@ -10,7 +10,7 @@ from bochner.adaptive.inference.stored import Memory
 from bochner.adaptive.inference.trials import Trials
 from bochner.arrays import Array
 from bochner.errors import InputError
-from bochner.inverse.reliability import Effect
+from bochner.inverse.reliability import LARGEST_SHIFT, Effect
 from bochner.inverse.samplers.modes import descend
 from bochner.inverse.samplers.rounds import CHAINS, Rounds
 from bochner.inverse.samplers.tempering import from_base
@@ -71,7 +71,7 @@ def on_network(trials: Trials, memory: Memory, rng: np.random.Generator, seed: i
     solution = Solution(chains.target, sample, seed, lambda: replace(chains, base=None))
     is_checked = (is_accurate or memory.get("finished at") == len(trials)) and error < CONFIRMED
     remark = "With this many inputs and runs it follows one mode, and has not looked for others."
-    return Answer(solution, effect, error, is_checked, (remark,))
+    return Answer(solution, effect, error, is_checked, LARGEST_SHIFT, "The error allows for them.", remarks=(remark,))
 
 
 def _begin(trials: Trials, memory: Memory, rng: np.random.Generator) -> None:

@@ -111,7 +111,12 @@ class Experiments:
             raise InputError(f"The experiments have {count:,} sensors in all, and the limit is {MOST_SENSORS:,}.")
         sensors = JoinedSensors(count, self.named(each.sensors.labels), each=each.sensors, design=self)
         own = Reading(len(self) * each.wanted.count, self.named(each.names))
-        return Readings(sensors, Reading(count), own if each.wanted.needs_outputs else parameters(self.unknown))
+        return Readings(
+            sensors,
+            Reading(count),
+            own if each.wanted.needs_outputs else parameters(self.unknown),
+            outputs=each.outputs,
+        )
 
     def side_by_side(self, each: Readings, table: Array, both: Array) -> Array:
         """From sensors and features for the rows of `tables(table)`, to one row of those for each point."""

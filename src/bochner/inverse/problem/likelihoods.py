@@ -72,6 +72,10 @@ class Likelihood(ABC):
     def among(self, sensors: Array) -> Likelihood:
         """That of the sensors in a mask."""
 
+    def standardised(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        """(n, K): data less readings, in the noise's scale. Under heavy tails that is more than `residuals`."""
+        return self.residuals(datum, readings, unknowns)
+
     def chi_squared(self, datum: Array, readings: Array, unknowns: Array) -> Array:
         return squares(self.residuals(datum, readings, unknowns))
 

@@ -43,6 +43,7 @@ class Readings:
     observed: Reading
     wanted: Reading
     partial: bool = False  # whether NaN marks a place outside the shape, and not a failed run
+    outputs: Outputs | None = None  # that they are read from
 
     @staticmethod
     def of(observe: Any, qoi: Any, prior: Inputs, outputs: Outputs, table: Array, flat: Array) -> Readings:
@@ -70,7 +71,7 @@ class Readings:
             wanted = reading(None if isinstance(qoi, str) and qoi == "field" else qoi, "qoi")
         names = observed.names or _selected_labels(observed.matrix, outputs)
         own_names = observed.names is not None and not all(outputs.find_labels(observed.names))
-        return Readings(Sensors(observed.count, names, own_names, outputs), observed, wanted)
+        return Readings(Sensors(observed.count, names, own_names, outputs), observed, wanted, outputs=outputs)
 
     def with_sensor_names(self, names: Sequence[str] | None) -> Readings:
         if names is None:

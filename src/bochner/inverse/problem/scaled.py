@@ -67,20 +67,23 @@ class Independent(Likelihood):
         return float(len(known) * np.log(self.height) - np.log(self._inflated(self.scales.known)[known]).sum())
 
     def misfit(self, datum: Array, readings: Array, unknowns: Array) -> Array:
-        r, scales = self._standardised(datum, readings, unknowns)
+        r, scales = self._ratios(datum, readings, unknowns)
         return self.penalty(r).sum(axis=1) + np.log(scales[:, self.scales.columns >= 0]).sum(axis=1)
 
     def slope(self, datum: Array, readings: Array, unknowns: Array) -> Array:
-        r, scales = self._standardised(datum, readings, unknowns)
+        r, scales = self._ratios(datum, readings, unknowns)
         return -r * self.weight(r) / scales
 
     def as_gaussian(self, datum: Array, reading: Array, unknown: Array) -> tuple[Array, Array]:
-        r, scales = self._standardised(datum, reading[None], unknown[None])
+        r, scales = self._ratios(datum, reading[None], unknown[None])
         return datum, np.diag(scales[0] ** 2 / self.weight(np.maximum(np.abs(r[0]), 1)))
 
     def residuals(self, datum: Array, readings: Array, unknowns: Array) -> Array:
-        r = self._standardised(datum, readings, unknowns)[0]
+        r = self._ratios(datum, readings, unknowns)[0]
         return np.sign(r) * self.scores(np.abs(r))
+
+    def standardised(self, datum: Array, readings: Array, unknowns: Array) -> Array:
+        return self._ratios(datum, readings, unknowns)[0]
 
     def draw(self, readings: Array, unknowns: Array, rng: np.random.Generator) -> Array:
         return readings + self._inflated(self.scales.at(unknowns)) * self.standard_draws(readings.shape, rng)
@@ -95,7 +98,7 @@ class Independent(Likelihood):
     def _inflated(self, scales: Array) -> Array:
         return np.sqrt(scales**2 + self.added / self.variance) if self.added.any() else scales
 
-    def _standardised(self, datum: Array, readings: Array, unknowns: Array) -> tuple[Array, Array]:
+    def _ratios(self, datum: Array, readings: Array, unknowns: Array) -> tuple[Array, Array]:
         scales = self._inflated(self.scales.at(unknowns))
         with np.errstate(over="ignore"):
             return np.clip((datum - readings) / scales, -FURTHEST, FURTHEST), scales

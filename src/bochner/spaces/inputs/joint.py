@@ -65,7 +65,7 @@ class Inputs:
         if isinstance(laws, str) or not isinstance(laws, Sequence | np.ndarray) or not len(laws):
             raise InputError(
                 "inputs must be a list, or a dict by name, with one (low, high) or distribution an input. "
-                "For a file, pass bochner.read_inputs(path)."
+                "For a file, pass bochner.read_inputs(path). For correlated inputs, bochner.Inputs(…, correlation=…)."
             )
         names = _default_names(len(laws)) if names is None else tuple(map(str, names))
         if len(names) != len(laws):

@@ -221,10 +221,25 @@ class Outputs:
         return self.merged().on(mesh)
 
     def in_units(self, units: str | Mapping[str, str] | None) -> Outputs:
+        """A dict may also name an axis, such as the time."""
         if units is None:
             return self
+        of_axes: dict[str, str] = {}
+        if isinstance(units, Mapping):
+            axes = {loose(mesh.name) for quantity in self for mesh in quantity.axes if mesh and mesh.name}
+            of_axes = {loose(name): unit for name, unit in units.items() if loose(name) in axes}
+            units = {
+                name: unit for name, unit in units.items() if loose(name) not in axes or self.find(name) is not None
+            }
         entries = self.by_quantity(units) if isinstance(units, Mapping) else [units] * len(self)
-        return self.with_quantities(replace(q, unit=str(u or q.unit)) for q, u in zip(self, entries, strict=True))
+
+        def converted(quantity: Quantity, unit: str | None) -> Quantity:
+            axes = (
+                replace(m, unit=of_axes[loose(m.name)]) if m and loose(m.name) in of_axes else m for m in quantity.axes
+            )
+            return replace(quantity, unit=str(unit or quantity.unit), axes=tuple(axes))
+
+        return self.with_quantities(map(converted, self, entries))
 
     def with_quantities(self, quantities: Iterable[Quantity]) -> Outputs:
         """They may have other shapes, if they are a dict's or if a table only changes its number of rows."""
