@@ -18,6 +18,9 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/inversion.py
+	$(BIN)/python benchmarks/infer.py
+	$(BIN)/python benchmarks/membrane.py
+	$(BIN)/python benchmarks/reliability.py
 	$(BIN)/python benchmarks/campaigns.py
 	$(BIN)/python benchmarks/categories.py
 	$(BIN)/python benchmarks/suspects.py

@@ -11,7 +11,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from calibrations import TUNING, UNSEEN
+from calibrations import DATA, TUNING, UNSEEN, lognormal
 
 
 def with_bochner(problem, seed):
@@ -57,6 +57,27 @@ def with_pyvbmc(problem, seed):
 METHODS = {"bochner": with_bochner, "pyvbmc": with_pyvbmc}
 
 
+def with_unknown_noise(seed):
+    """Lynx and hare with a noise level for each, against the published moments of 10,000 draws."""
+    import bochner
+
+    problem, published = TUNING["lynx_hare"](), json.loads((DATA / "lynx_hare.json").read_text())
+    noise = bochner.LogNormal(lognormal(np.exp(-1), 1), groups=["hare", "lynx"] * 21)
+    with tempfile.TemporaryDirectory() as store, ThreadPoolExecutor(1) as executor:
+        found = bochner.infer(
+            lambda y: problem.solve(y[None])[0],
+            problem.prior,
+            problem.data,
+            noise,
+            store=store,
+            executor=executor,
+            seed=seed,
+        )
+    mean, std = np.r_[found.mean[0], found.noise[0]], np.r_[found.std[0], found.noise_std[0]]
+    score = np.sqrt(np.mean(((mean - published["posterior_mean"]) / published["posterior_std"]) ** 2))
+    return f"{len(found.runs)} runs, score {score:.3f}, width {np.abs(std / published['posterior_std'] - 1).max():.3f}"
+
+
 def measured(method, problem, exact, seed):
     started = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
@@ -80,13 +101,17 @@ def main():
     parser.add_argument("names", nargs="*", default=["lynx_hare", *UNSEEN])
     parser.add_argument("--only", choices=list(METHODS))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
+    seeds = range(options.first_seed, options.first_seed + options.seeds)
     for name in options.names:
         problem = (TUNING | UNSEEN)[name]()
         exact = problem.exact()
         for method in [options.only] if options.only else METHODS:
-            rows = [measured(method, problem, exact, seed) for seed in range(options.seeds)]
+            rows = [measured(method, problem, exact, seed) for seed in seeds]
             print(name, method, json.dumps({key: [row[key] for row in rows] for key in rows[0]}), flush=True)
+        for seed in seeds if name == "lynx_hare" and options.only != "pyvbmc" else ():
+            print("with unknown noise:", with_unknown_noise(seed), flush=True)
 
 
 if __name__ == "__main__":

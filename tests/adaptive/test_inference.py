@@ -132,7 +132,6 @@ def test_failed_runs(infer, where):
         bochner.Warning, match=f"failed. .*{'not cut' if where == 'by chance' else 'conditional'}.*diverged"
     ):
         found = infer(fragile, PRIOR, DATA, 0.02)
-    print(found, on_grid(gaussian, succeeds))
     assert_right(found, *on_grid(gaussian, succeeds)[:2])
 
 

@@ -16,6 +16,8 @@ LARGEST_SHIFT = 0.25
 LARGEST_HIDDEN_SHIFT = 2.0
 # Of more quantities than this, as in a field, the worst tenth is not judged. Their `std` and `error` show it.
 FEW_QUANTITIES = 200
+# An error of this level, 8 times the usual one, rests on few runs and on extrapolation. It is held to half as much.
+UNUSUAL = 3
 # Draws at which the surrogate's error is looked up.
 PROBES = 32
 
@@ -44,6 +46,7 @@ class Effect:
     @property
     def size(self) -> float:
         worst = np.quantile(self.shares, 1.0 if len(self.exact) <= FEW_QUANTITIES else 0.9)
+        worst *= 2 if self.level >= UNUSUAL else 1
         return float(max(worst, self.hidden * LARGEST_SHIFT / LARGEST_HIDDEN_SHIFT))
 
 
@@ -100,7 +103,7 @@ def reason_for_doubt(solution: Solution, effect: Effect, size: float) -> str:
     if effect.size > LARGEST_SHIFT:
         shares, names = effect.shares, forward.names + forward.unknown_names
         moved = f"{names[shares.argmax()]} by {shares.max():.2g} of the deviations that an exact model would leave"
-        if shares.max() <= LARGEST_SHIFT:
+        if effect.hidden > LARGEST_HIDDEN_SHIFT and shares.max() <= LARGEST_SHIFT:
             moved = "the combination of inputs that the data fix best by over a deviation"
         return (
             "The surrogate is too inaccurate where this posterior lies: its error may move "

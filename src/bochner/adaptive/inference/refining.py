@@ -64,7 +64,9 @@ class Review:
         standard = np.clip(centred / self.std, -10, 10)
 
         others = normalised(np.where(self.depths > 0, logs, -np.inf))
-        cuts = normalised(np.where(self.depths > np.array([[-0.6], [0.6]]), (power - 1) * misfit, -np.inf))
+        # A frontier may lie further in or out, or be tilted along any of the quantities.
+        moves = np.vstack([np.full(POOL, 0.6), np.tanh(standard[:, :8].T)])
+        cuts = normalised(np.where(self.depths > np.vstack([moves, -moves]), (power - 1) * misfit, -np.inf))
         self.frontier_error = _distance(standard, self.weights, cuts).max(initial=0)
         self.own_shares = np.sqrt(self.weights @ own_errors) / self.std
         self.shares = np.hypot(_distance(standard, self.weights, others), self.frontier_error)
@@ -80,7 +82,7 @@ class Review:
     def helpful(self, count: int) -> Array:
         """The draws whose runs take away most of the error, each given those before it."""
         if self.frontier_error > 0.7 * self.error:
-            undecided = np.unique(self.scores[np.abs(self.depths) < 0.6], axis=0)
+            undecided = np.unique(self.scores[np.abs(self.depths) < 0.8], axis=0)
             return self.rng.permutation(undecided)[:count]
         covariance, chosen = self.covariance.copy(), list[int]()
         floor = 1e-9 * covariance.diagonal().max() + 1e-300

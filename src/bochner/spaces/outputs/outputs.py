@@ -239,7 +239,7 @@ class Outputs:
             )
             return replace(quantity, unit=str(unit or quantity.unit), axes=tuple(axes))
 
-        return self.with_quantities(map(converted, self, entries))
+        return self.with_quantities(map(converted, self, entries, strict=True))
 
     def with_quantities(self, quantities: Iterable[Quantity]) -> Outputs:
         """They may have other shapes, if they are a dict's or if a table only changes its number of rows."""
