@@ -20,6 +20,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/inversion.py
 	$(BIN)/python benchmarks/infer.py
 	$(BIN)/python benchmarks/membrane.py
+	$(BIN)/python benchmarks/sharp.py
 	$(BIN)/python benchmarks/reliability.py
 	$(BIN)/python benchmarks/campaigns.py
 	$(BIN)/python benchmarks/categories.py
