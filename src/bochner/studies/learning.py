@@ -121,11 +121,12 @@ def affine(notebook: Notebook) -> Result:
     if rows[0]["final loss"] > 5e-7:
         tanh_epochs += " (not reached)"
     epoch_seconds = column(rows, "seconds") / column(rows, "epochs run")
+    slowdown = float(np.median(epoch_seconds[3:] / epoch_seconds[:3]))
     findings += [
         Finding(
             "Time of an epoch, V-norm loss over MSE",
             "above 1",
-            f"{np.median(epoch_seconds[3:] / epoch_seconds[:3]):.2g}",
+            f"{slowdown:.2g}",
         ),
         Finding(
             "Least L² error with the MSE", "of order 1e-3", f"{column(rows[:3], 'L² error, random points').min():.1e}"

@@ -161,7 +161,8 @@ class _Tested(NamedTuple):
         It is the lower of that of the root mean squares, which a single run can dominate, and that of the means.
         """
         sizes = np.sqrt(self.products[:, [0, 1], [0, 1]])
-        own, theirs = _above(sizes, np.sqrt(np.maximum(self.products[:, 0, 1:], 0))).T + 1e-300
+        shared: Array = np.maximum(self.products[:, 0, 1:], 0)
+        own, theirs = _above(sizes, shared**0.5).T + 1e-300
         return float(min(own.sum() / theirs.sum(), np.linalg.norm(own) / np.linalg.norm(theirs)))
 
 

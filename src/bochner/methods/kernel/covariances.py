@@ -127,11 +127,10 @@ class Radial:
                 moved[c] = 4 * kernel.amplitudes[c] * (pull.sum(axis=1)[:, None] * z[c] - pull @ z[c])
             linear = kernel.slope * (upstream @ z[0])
             moved[0] += 2 * linear
-            gradient = {
-                "scales": (moved * z).sum(axis=1),
-                "amplitudes": kernel.amplitudes * [np.vdot(upstream, value) for value, _ in parts],
-                "trend": np.array([kernel.constant * upstream.sum(), np.vdot(linear, z[0])]),
-            }
+            of_parts = [float(np.vdot(upstream, value)) for value, _ in parts]
+            of_trend = [float(kernel.constant * upstream.sum()), float(np.vdot(linear, z[0]))]
+            gradient = {"scales": (moved * z).sum(axis=1)}
+            gradient["amplitudes"], gradient["trend"] = kernel.amplitudes * np.array(of_parts), np.array(of_trend)
             return gradient, np.einsum("cij,cj->ij", moved, kernel.scales)
 
         return matrix, pullback
