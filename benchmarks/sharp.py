@@ -28,7 +28,8 @@ def one(dimension, sensors, noise):
     evidence = stats.norm.logpdf(data, mean @ matrix, noise).sum() + np.linalg.slogdet(2 * np.pi * covariance)[1] / 2
     print(
         f"{dimension} inputs, {sensors} sensors, noise {noise}: "
-        f"worst mean {np.abs((found.mean - mean) / std).max():.3f}, worst width {np.abs(found.std / std - 1).max():.1%}, "
+        f"worst mean {np.abs((found.mean - mean) / std).max():.3f}, "
+        f"worst width {np.abs(found.std / std - 1).max():.1%}, "
         f"log evidence off by {found.log_evidence[0] - evidence:.2f} ± {found.evidence_error[0]:.2f}, "
         f"reliable {found.reliable[0]}, {time.perf_counter() - started:.0f} s",
         flush=True,
