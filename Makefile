@@ -1,5 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+# The tests, and the commands that they start, train the same networks many times.
+SHARED_COMPILATIONS := JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.venv/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.1
 
 .PHONY: demo test bench
 
@@ -11,7 +13,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(SHARED_COMPILATIONS) $(BIN)/pytest -q -n 2 --dist worksteal
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/speed.py

@@ -121,7 +121,7 @@ class Estimate:
                 noise = self.source.noise(row)
                 draw = noise.draw if noise.can_draw else lambda readings, *_: readings
                 bands.append(self.source.solution(row).band(level, draw))
-        low, high = np.moveaxis(bands, 1, 0)
+        low, high = np.stack(bands, axis=1)
         return low, high
 
     def sample(self, n: int = 1_000, row: int | None = None) -> Array:
@@ -327,9 +327,10 @@ def _levels(level: ArrayLike) -> Array:
 
 def _notes_on_fit(solutions: dict[int, Solution], count: int) -> Iterator[str]:
     """What the residuals of some reliable rows say. χ² is summed over them."""
-    total, freedom = np.sum([(own.chi_squared, own.degrees_of_freedom) for own in solutions.values()] or [(0, 0)], 0)
-    noise = next((own.target for own in solutions.values()), None)
-    if noise and noise.noise.has_scale and not noise.forward.unknown_names and freedom >= 1:
+    total = sum(own.chi_squared for own in solutions.values())
+    freedom = sum(own.degrees_of_freedom for own in solutions.values())
+    target = next((own.target for own in solutions.values()), None)
+    if target and target.noise.has_scale and not target.forward.unknown_names and freedom >= 1:
         tail, ratio = special.chdtrc(freedom, total), np.sqrt(total / freedom)
         figures = f"χ² is {total:.3g} with {freedom:.3g} degrees of freedom, so the residuals are {ratio:.2g} times"
         remedy = "Let the noise's scale be estimated."

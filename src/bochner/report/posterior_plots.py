@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -50,7 +51,7 @@ def pairs(names: Sequence[str], draws: Array, best: Array, chosen: Array) -> Fig
     figure = Figure((side := min(9.0, 1.5 * count + 1.5), side), layout="constrained")
     grid = figure.subplots(count, count, sharex="col")
     for (row, column), axes in np.ndenumerate(grid):
-        across, up = chosen[column], chosen[row]
+        across, up = int(chosen[column]), int(chosen[row])
         if column > row:
             axes.set_visible(False)
         elif column == row:
@@ -153,7 +154,7 @@ def _name_ticks(axes: Axes, labels: list[str]) -> None:
         axes.set(xlabel="sensor")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     else:
-        turned = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 40 else {}
+        turned: dict[str, Any] = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 40 else {}
         axes.set_xticks(np.arange(1, len(labels) + 1), list(map(shortened, labels)), **turned)
 
 

@@ -100,7 +100,7 @@ class Settings:
             values = (value for value in (here - step, here + step, here + 3 * step) if low <= value <= high)
             yield from (partial(replace, **{name: value}) for value in values)
         yield partial(replace, logarithms=not self.logarithms)
-        for column in np.unique((8 * turn + np.arange(8)) % len(self.ways)):
+        for column in np.unique((8 * turn + np.arange(8)) % len(self.ways)).tolist():
             ways = (way for way in warps.choices[column] if way != self.ways[column])
             yield from (partial(Settings.with_way, column=column, way=way) for way in ways)
 
@@ -129,8 +129,8 @@ class Region:
         inside = squares((points - centre)[SCORE] @ white) < 1.5 * special.chdtri(len(white), 0.01)
         distances = squares((points - centre)[SCORE] @ _whitening(cloud[SCORE], warps.floors, 0.5))
         order = np.lexsort([distances, ~inside])[:MOST_RUNS]
-        near = min(max(np.count_nonzero(inside), len(white) + 3), len(order))
-        return Region(warps, cloud, centre, rows[order], points[:, order], int(near))
+        near = min(max(int(inside.sum()), len(white) + 3), len(order))
+        return Region(warps, cloud, centre, rows[order], points[:, order], near)
 
 
 def _whitening(cloud: Array, floors: Array, power: float) -> Array:

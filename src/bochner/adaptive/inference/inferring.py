@@ -194,7 +194,7 @@ def _begun(problem: StoredProblem, done: int, max_runs: int, batch: int, seed: i
     while (lacking := 2 * d + 4 - np.isfinite((points := problem.points(as_given=True)).readings[:, 0]).sum()) > 0:
         if (count := min(-(-lacking // batch) * batch, (problem.most - store.count()) // each)) < 1:
             break
-        problem.draw(count, seed)
+        problem.draw(int(count), seed)
     budget = len(points.scores) + max(problem.most - store.count(), 0) // each
     trials = Trials(problem.target(), problem.simulate, problem.points(), budget, batch)
     if np.isfinite(trials.costs).sum() < 3:

@@ -104,7 +104,7 @@ def _reference(solver: Solver, data: Array, boxed: bool) -> Reference:
     else:
         found = solver.moments(data)
         weights = (found.resolved | (found.size >= 400)).astype(float)
-        for row in (hard := np.flatnonzero(weights == 0))[:MOST_TEMPERED]:
+        for row in (hard := np.flatnonzero(weights == 0))[:MOST_TEMPERED].tolist():
             found.put_sample(
                 row, solver.weighted_sample(solver.target(data[row]), found.tier[row], False), forward.vectors
             )

@@ -28,7 +28,7 @@ def with_conditions(prior: Inputs, conditions: ConditionsLike | None) -> Inputs:
     """The prior, with the range of each condition that it fixes or lacks. One that it lacks comes last."""
     if conditions is None:
         return prior
-    laws = dict(prior.items())
+    laws: dict[str, Any] = dict(prior.items())
     for name, values in _columns(conditions):
         known = next((prior.names[k] for k in find_names([name], prior.names)[0]), name)
         if known not in laws or isinstance(laws[known], Fixed):

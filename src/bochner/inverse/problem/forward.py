@@ -81,7 +81,9 @@ class Forward:
     @cached_property
     def vectors(self) -> Array | None:
         """The linear part of `quantities`, unless that is the identity."""
-        return self.expand and linalg.block_diag(self.expand.matrix, np.eye(len(self.unknown_names)))
+        if self.expand is None or self.unknowns is None:
+            return None if self.expand is None else self.expand.matrix
+        return linalg.block_diag(self.expand.matrix, np.eye(len(self.unknown_names)))
 
     def at(self, scores: Array) -> tuple[Array, Array]:
         """Readings and features, with rows of NaN where the point fails."""
@@ -134,7 +136,8 @@ class Emulated(Forward):
     @staticmethod
     def of(forward: Forward, evaluate: Callable[[Array], Array]) -> Emulated:
         """The same problem, with another model of it."""
-        return Emulated(**{own.name: getattr(forward, own.name) for own in fields(forward)} | {"evaluate": evaluate})
+        same: dict[str, Any] = {own.name: getattr(forward, own.name) for own in fields(forward)}
+        return replace(Emulated(**same), evaluate=evaluate)
 
 
 def of_solver(solver: Callable[[Array], Any], prior: Inputs, observe: Any, qoi: Any) -> Forward:
@@ -244,7 +247,7 @@ def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any, logarithmic: b
         points=int(np.clip(2 ** np.floor(np.log2(BUDGET / (cost + 1))), FEWEST_POINTS, MOST_POINTS)),
         expand=expand,
         error=held_out_error(model, at_runs, reference_of, logarithmic),
-        formula=sensing and Formula(reference_of, sensing),
+        formula=None if sensing is None else Formula(reference_of, sensing),
         failures=failures,
     )
 

@@ -66,10 +66,10 @@ def descend(
         pull = (slopes @ residual - weights * scores[:count]) @ axes
         steps = pull / (np.maximum(gains, 0) + damping * DAMPINGS[:, None]) @ axes.T
         steps *= np.minimum(1, 2 / (np.abs(steps).max(axis=1, keepdims=True) + 1e-300))
-        *trial, k = best_of(np.clip(scores[:count] + steps, -7, 7))
-        gain = cost - trial[1]
+        trial, lower, there, k = best_of(np.clip(scores[:count] + steps, -7, 7))
+        gain = cost - lower
         if gain > 0:
-            scores, cost, reading = trial
+            scores, cost, reading = trial, lower, there
         damping = max(damping * DAMPINGS[k if gain > 0 else -1], 1e-6)
         if 0 < gain < SETTLED + 1e-5 * cost or damping > 1e3 * gains[-1] + 1e3:
             break

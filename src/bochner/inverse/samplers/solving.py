@@ -161,12 +161,12 @@ class Solver:
             if not is_sharp and (explains or not is_far):
                 return from_prior(self.chains(target), weighing)
         chains, best = self.chains(target, is_sharp=True), min(modes, key=lambda mode: mode.cost)
-        chains.base = laplace_mixture(modes)
+        chains.base = gaussians = laplace_mixture(modes)
         if target.explains(best.reading[None], self.forward.noise_at(best.scores[None])):
             if self.forward.error is None and self._needs_a_network(chains):
                 chains = self._learned_chains(chains)
             return replace(from_base(chains), is_sharp=True)
-        scores = np.vstack([best.scores, chains.base.draws(ROUGH - 1, chains.rng)])
+        scores = np.vstack([best.scores, gaussians.draws(ROUGH - 1, chains.rng)])
         readings, features = self.forward.at(scores)
         weights = np.isfinite(readings[:, 0]) / np.isfinite(readings[:, 0]).sum()
         evidence = best.component.log_share + target.noise.log_peak
