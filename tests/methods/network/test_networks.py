@@ -63,7 +63,7 @@ def test_the_tuned_network_learns_a_ridge_that_polynomials_find_hard():
         return np.tanh(x.sum(axis=1, keepdims=True) * np.linspace(0.3, 1, 20))
 
     s, error = fit_function(ridge, [(-1, 1)] * 8, 250, method="network", effort="normal")
-    assert error < fit_function(ridge, [(-1, 1)] * 8, 250, method="polynomial")[1] / 5
+    assert error < fit_function(ridge, [(-1, 1)] * 8, 250, method="polynomial")[1] / 3  # 5 to 21 times, by seed
     assert s.error_interval[0] / 2 < error < s.error_interval[1]  # one corner run holds most of the estimate
 
 
