@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests, and the commands that they start, train the same networks many times.
 SHARED_COMPILATIONS := JAX_COMPILATION_CACHE_DIR=$(CURDIR)/.venv/jax JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0.1
 
-.PHONY: demo test bench
+.PHONY: demo test types behaviour bench
 
 demo: .venv/installed
 	$(BIN)/bochner demo
@@ -11,8 +11,13 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
+	$(MAKE) --jobs 2 --output-sync --no-print-directory types behaviour
+
+types:
+	$(BIN)/mypy
+
+behaviour:
 	OMP_NUM_THREADS=1 $(SHARED_COMPILATIONS) $(BIN)/pytest -q -n 2 --dist worksteal
 
 bench: .venv/installed-bench

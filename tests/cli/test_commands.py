@@ -144,7 +144,7 @@ def test_progress_shows_on_a_terminal_and_ctrl_c_exits_cleanly(tmp_path):
     # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
     start = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); import bochner.__main__"
     with subprocess.Popen(
-        [sys.executable, "-c", start, "demo"], cwd=tmp_path, stderr=terminal, env=environment
+        [sys.executable, "-c", start, "demo", "--runs", "150"], cwd=tmp_path, stderr=terminal, env=environment
     ) as process:
         shown = b""
         while b"network: step" not in shown and process.poll() is None:

@@ -128,7 +128,13 @@ def store(path):
             entry.unlink()
 
 
+def relative_map():
+    post = bochner.invert(np.exp, [(-3, 1)] * 2, noise=bochner.LogNormal(0.5), points=2**12)
+    return post.amortize("polynomial", degree=4)
+
+
 SAMPLES = {
+    "relative": relative_map,
     "quotient": lambda: data_map("rational"),
     "relu": lambda: bochner.relu.product(2, 1e-2),
     "budget": fidelities,
@@ -156,6 +162,7 @@ if __name__ == "__main__":
         if not (path := FOLDER / f"{name}.npz").exists():
             model = make()
             points = model.inputs.sample(2).tolist() if name == "quantities" else [[0.1, 0.2], [-0.5, 0.6]]
+            points = np.abs(points).tolist() if name == "relative" else points
             model.save(path)
             expected = {"points": points, "values": listed(model.predict(points)), "error": model.error}
             if isinstance(model, bochner.Surrogate):

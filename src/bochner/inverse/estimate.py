@@ -321,7 +321,7 @@ def _working() -> Iterator[None]:
 def _levels(level: ArrayLike) -> Array:
     levels = real_array(level, "level").astype(float)
     if levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
-        raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level}.")
+        raise InputError(f"level must lie between 0 and 1, such as 0.9, not {levels}.")
     return levels
 
 

@@ -121,7 +121,8 @@ def affine(notebook: Notebook) -> Result:
     if rows[0]["final loss"] > 5e-7:
         tanh_epochs += " (not reached)"
     epoch_seconds = column(rows, "seconds") / column(rows, "epochs run")
-    slowdown = float(np.median(epoch_seconds[3:] / epoch_seconds[:3]))
+    ratios = epoch_seconds[3:] / epoch_seconds[:3]
+    slowdown = np.median(ratios)
     findings += [
         Finding(
             "Time of an epoch, V-norm loss over MSE",

@@ -116,7 +116,8 @@ def chains(target: Target, trials: Trials, basins: list[Basin], count: int, rng:
     components, spare = [], len(target.forward.unknown_names)
     for basin in basins:
         shape, near = basin.shape, basin.model.region.rows[: basin.model.region.near]
-        mean = np.r_[shape.mean, trials.noise_scores[near[np.argmin(trials.costs[near])]]]
+        best = int(near[trials.costs[near].argmin()])
+        mean = np.r_[shape.mean, trials.noise_scores[best]]
         sizes = np.maximum(np.minimum(2 * np.maximum(shape.sizes, shape.sizes.max() ** 2), 1), 1.2 * shape.sizes)
         components.append(
             Component(0.0, mean, linalg.block_diag(shape.axes, np.eye(spare)), np.r_[sizes, [0.5] * spare])

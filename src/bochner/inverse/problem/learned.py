@@ -49,7 +49,8 @@ class Learned:
         usable = (values[:, self.logged] > 0).all(axis=1)
         rows = np.searchsorted(np.cumsum(weights * usable), (np.arange(ROWS) + 0.5) / ROWS * (weights @ usable))
         linked = np.log(values, out=values.copy(), where=self.logged & usable[:, None])
-        typical = np.where(self.logged, np.median(values[rows[::16]], axis=0), 1)
+        middle = np.median(values[rows[::16]], axis=0)
+        typical = np.where(self.logged, middle, 1)
         scale = typical * self.unit / units
         layers = [*self.layers[:-1], self.layers[-1] * (scale := scale / np.sqrt(np.mean(scale**2)) + 1e-6)]
         x, y = (scores - self.centre) / self.spread, (linked - self.middle) / self.unit * scale

@@ -86,7 +86,9 @@ def _linearised(target: Target, scores: Array, reading: Array, step: float) -> t
         target.datum, reading[present], target.forward.noise_at(scores[None])[0]
     )
     whiten = inverse_factor(covariance).T
-    slopes = np.nan_to_num((moved - reading)[:, present] / steps[:, None]) @ whiten
+    changes = moved[:, present] - reading[present]
+    changes /= steps[:, None]
+    slopes = np.nan_to_num(changes) @ whiten
     return np.clip(slopes, -1e30, 1e30), np.clip((data - reading[present]) @ whiten, -1e30, 1e30)
 
 

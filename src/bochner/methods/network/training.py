@@ -52,7 +52,7 @@ def train(
     return [np.asarray(s.weights, dtype=float) for s in state]
 
 
-@partial(jax.jit, static_argnames=("batch", "activation", "loss"))
+@partial(jax.jit, static_argnames=("decay", "batch", "activation", "loss"))
 def _advance(
     state: Any,
     bases: Any,
@@ -61,7 +61,7 @@ def _advance(
     length: Any,
     steps: Any,
     peak: Any,
-    decay: Any,
+    decay: float,
     batch: int,
     activation: str,
     loss: Any,
