@@ -98,6 +98,8 @@ def _as_series(data: Any, outputs: Outputs, conditions: Sequence[str]) -> Observ
     for k, label in enumerate(read):
         own = real_array(columns[label], f"data[{label!r}]").ravel()
         values[[rows[experiment] for experiment in experiments], k, [slots[key] for key in keys]] = own
+    if np.isnan(values).all():
+        raise InputError(f"data has no values of {listing(read)}.")
     at = np.array([place for place, _ in slots])
     fine, rough = ({own.name: _interpolation(own, at, axis, nodes) for own in read.values()} for nodes in (4, 3))
     if 0 < np.ptp(at) < 0.05 * (extent := np.ptp(next(iter(read.values())).coordinate(0))):
