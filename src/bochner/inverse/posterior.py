@@ -26,7 +26,7 @@ from bochner.inverse.samplers.stored import error_share
 from bochner.inverse.samplers.weighted import Moments, WeightedSample
 from bochner.inverse.solution import Solution
 
-# A surrogate whose every held-out error is below this many deviations of the noise needs no closer look.
+# An error in a quantity of interest that is below this share of its deviation needs no closer look.
 NEGLIGIBLE = 0.1
 # A posterior is computed this many times at most, each time with the surrogate's error where the last one lay.
 MOST_PASSES = 3
@@ -198,7 +198,7 @@ class Posterior:
             effect = self._small_effect(found)
             evidence = found.log_evidence, found.size**-0.5
             figures.put(part, found.mean, found.variance, found.size, evidence, effect)
-            is_clear = found.resolved & found.explained & (found.size >= FEWEST) & (self._largest_error < NEGLIGIBLE)
+            is_clear = found.resolved & found.explained & (found.size >= FEWEST) & (self._largest_error < LARGEST_SHIFT)
             is_clear &= (effect.own**2 <= NEGLIGIBLE**2 * found.variance).all(axis=1)
             for k in np.flatnonzero(~is_clear).tolist():
                 progress.note(f"data set {(row := part.start + k) + 1:,} of {len(data):,}")
@@ -255,7 +255,9 @@ class Posterior:
 
     @cached_property
     def _largest_error(self) -> float:
-        """In deviations of the noise: on held-out runs, and at the prior's points with the most extreme readings."""
+        """In deviations of the noise: on held-out runs, and at the prior's points with the most extreme readings.
+
+        No error moves a mean by more deviations than its own size."""
         forward, weighing = self.solver.forward, self.solver.weighing(0)
         if forward.error is None:
             return 0.0

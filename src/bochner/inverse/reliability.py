@@ -62,6 +62,7 @@ def effect_of_error(solution: Solution, given: Likelihood) -> Effect:
         return Effect.none(len(forward.padded(0.0)))
     scores, readings, features = solution.examined
     local, own = forward.error.near(forward.params(scores[:PROBES]))
+    local = local[local.any(axis=1)] if local.any() else local[:1]
     centred = (features - features.mean(axis=0)) / np.sqrt(len(features))
 
     def sizes(rows: Array) -> Array:
