@@ -47,7 +47,7 @@ class Failures:
         if (best := found.classifier) is None:
             return Failures(points, succeeded, found.left_out, None, bool(found.log_factor < np.log(CHANCE)), limit)
         # A design that avoids the failing region, as an adaptive one does, understates its share.
-        understated = best(points).mean() - best(model.inputs.sample_reference(SHARE_DRAWS)).mean()
+        understated = best(points).mean() - best(model.draws(SHARE_DRAWS)).mean()
         return Failures(points, succeeded, found.left_out, best, False, min(limit + max(understated, 0), 1))
 
     @property

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from bochner.analysis.sampling import Listed, Sampler
-from bochner.arrays import rms
+from bochner.arrays import Array, rms
 from bochner.maps.bulk import in_bulk
 from bochner.model.disagreement import MOST_GAIN
 
@@ -24,10 +24,11 @@ def rival_samplers(sampler: Sampler, index: int, count: int) -> list[Listed]:
     points, draws = [own[:count] for own in sampler.points], sampler.draws[:, :count]
     samplers = [Listed(sampler.model, points, draws)]
     for rival in found.rivals:
-        own = np.stack([in_bulk(rival, replicate) for replicate in points])
+        own: Array = np.stack([in_bulk(rival, replicate) for replicate in points])
         modes = slice(found.first_mode, found.first_mode + own.shape[2])
-        difference = np.zeros_like(draws)
-        difference[..., start:][..., modes] = own - draws[..., start:][..., modes]
+        difference: Array = np.zeros_like(draws)
+        shifted = slice(start + modes.start, start + modes.stop)
+        difference[:, :, shifted] = own - draws[:, :, shifted]
         missed = found.inflation * rms(part.validation.held_out.residuals[:, modes])
         gain = min(missed / (rms(np.vstack(list(difference))) or 1.0), np.sqrt(MOST_GAIN))
         move = special.ndtri(0.95) * gain * np.sqrt(found.rare) * difference

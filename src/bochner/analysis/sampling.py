@@ -79,12 +79,14 @@ class Sampler:
 
     @cached_property
     def points(self) -> list[Array]:
-        return [self.model.inputs.from_unit(self.levels(self.count, k)[:, 0]) for k in range(REPLICATES)]
+        return [self.model.from_unit(self.levels(self.count, k)[:, 0]) for k in range(REPLICATES)]
 
     @cached_property
     def expansion(self) -> Expansion | None:
         """None unless the model is a sum of polynomials that are orthonormal for the inputs' joint law."""
         inputs = self.model.inputs
+        if self.model.given is not None:
+            return None
         if inputs.correlation is not None or any(isinstance(v, Curve) and v.bandwidth < 1 for v in inputs.marginals):
             return None
         if (found := polynomial_terms(self.model.map)) is None:
@@ -113,7 +115,7 @@ class GivenSuccess(Sampler):
     def _accepted(self, replicate: int) -> Array:
         kept, rng = list[Array](), np.random.default_rng([replicate, self.count])
         while len(kept) < MOST_TRIED and sum(map(len, kept)) < self.count / 2:
-            points = self.model.inputs.from_unit(self.levels(self.count, replicate, start=len(kept) * self.count)[:, 0])
+            points = self.model.from_unit(self.levels(self.count, replicate, start=len(kept) * self.count)[:, 0])
             kept.append(points[rng.random(self.count) < self.classifier(points)])
         return np.vstack(kept)
 

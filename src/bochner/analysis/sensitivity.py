@@ -95,7 +95,7 @@ def _ratio(part: Array, whole: Array) -> Array:
 def variances(sampler: Sampler, sets: Array) -> list[Variances]:
     """For each quantity. `sets` is (n, reference coordinates), true where a coordinate belongs to a set."""
     model, count = sampler.model, 1 + 2 * len(sets)
-    _check_separable(model.inputs, sets)
+    _check_separable(replace(model.inputs, correlation=model.distribution.correlation), sets)
     replicates = 1 if sampler.expansion is not None else REPLICATES
     most = int(np.sqrt(MOST_KEPT / REPLICATES / count / max(1, sum(part.rank > 1 for part in model.parts))))
     found = [
@@ -114,7 +114,7 @@ def variances(sampler: Sampler, sets: Array) -> list[Variances]:
 
     def sampled(replicate: int) -> None:
         levels = sampler.levels(sampler.affordable(2 + len(sets)), replicate, 2)
-        first, second = (model.inputs.from_unit(levels[:, k]) for k in (0, 1))
+        first, second = (model.from_unit(levels[:, k]) for k in (0, 1))
         both = in_bulk(model.map, np.vstack([first, second]))
         centre = both.mean(axis=0)
         both -= centre

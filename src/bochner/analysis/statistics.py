@@ -15,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from bochner.analysis.failures import Failures
+from bochner.analysis.rare import NOTHING, Resolved, is_rare, rare_exceedance, rare_quantile
 from bochner.analysis.rivals import rival_samplers
 from bochner.analysis.sampling import REPLICATES, STUDENT, Sampler
 from bochner.arrays import Array, blocks, real_array
@@ -205,9 +206,64 @@ class Statistics:
         return np.hypot(bar, self._rival_bar(Statistics.variance)) + estimation
 
     def quantile(self, levels: Array) -> Array:
-        return self._over_nodes(levels.size, lambda values, _: _quantiles(values.reshape(len(values), -1), levels).T)
+        found = self.sampled_quantile(levels)
+        for row, rare in zip(found, map(self._rare_quantile, levels.ravel().tolist()), strict=True):
+            row[rare.nodes] = rare.values
+        return found
 
     def quantile_bar(self, levels: Array) -> Array:
+        found = self._sampled_quantile_bar(levels)
+        for row, rare in zip(found, map(self._rare_quantile, levels.ravel().tolist()), strict=True):
+            row[rare.nodes] = rare.bars
+        return found
+
+    def exceedance(self, threshold: Array) -> Array:
+        found = self.sampled_exceedance(threshold)
+        rare = self._rare_exceedance(threshold, found)
+        found[rare.nodes] = rare.values
+        return found
+
+    def exceedance_bar(self, threshold: Array) -> Array:
+        found, rare = self._sampled_exceedance_bar(threshold), self._rare_exceedance(threshold)
+        found[rare.nodes] = rare.bars
+        return found
+
+    @property
+    def _has_tails(self) -> bool:
+        """Where runs fail, shapes differ or the inputs' distribution is estimated, the tails are not known."""
+        return self.failures is None and self.domain is None and not self._law_error and self.part.rank > 0
+
+    def _rare_quantile(self, level: float) -> Resolved:
+        if not (self._has_tails and is_rare(level, REPLICATES * self._count, len(self.basis.offset))):
+            return NOTHING
+        if level not in self._resolved:
+            self._resolved[level] = rare_quantile(self.sampler, self.index, np.flatnonzero(self.variance() > 0), level)
+        return self._resolved[level]
+
+    def _rare_exceedance(self, threshold: Array, sampled: Array | None = None) -> Resolved:
+        if not self._has_tails:
+            return NOTHING
+        if (key := threshold.tobytes()) not in self._resolved:
+            sampled, std = self.sampled_exceedance(threshold) if sampled is None else sampled, np.sqrt(self.variance())
+            nodes = np.flatnonzero(
+                is_rare(sampled, REPLICATES * self._count, len(std)) & (std > 0) & np.isfinite(threshold)
+            )
+            distances, sides = (
+                np.abs(threshold - self.mean()) / np.where(std > 0, std, 1),
+                np.where(sampled < 0.5, 1, -1),
+            )
+            self._resolved[key] = rare_exceedance(self.sampler, self.index, nodes, threshold, sides, distances)
+        return self._resolved[key]
+
+    @cached_property
+    def _resolved(self) -> dict[float | bytes, Resolved]:
+        """By level or threshold."""
+        return {}
+
+    def sampled_quantile(self, levels: Array) -> Array:
+        return self._over_nodes(levels.size, lambda values, _: _quantiles(values.reshape(len(values), -1), levels).T)
+
+    def _sampled_quantile_bar(self, levels: Array) -> Array:
         def spread(values: Array, nodes: slice) -> Array:
             bar = sampling_bar(_quantiles(values, levels).transpose(1, 2, 0))
             if self._law_error:
@@ -220,16 +276,16 @@ class Statistics:
         # A quantile moves by the mean error of the runs near it, and few runs lie in a tail.
         near = self._runs_there * np.minimum(levels, 1 - levels).reshape(-1, 1)
         bar = self._over_nodes(levels.size, spread) + self.node_error * (0.5 + 3 / np.sqrt(1 + near))
-        return np.hypot(bar, self._rival_bar(lambda own: own.quantile(levels)))
+        return np.hypot(bar, self._rival_bar(lambda own: own.sampled_quantile(levels)))
 
-    def exceedance(self, threshold: Array) -> Array:
+    def sampled_exceedance(self, threshold: Array) -> Array:
         return self._over_nodes(
             1, lambda values, nodes: _above(values, threshold[nodes], bool(self.domain)).mean(axis=0)
         )[0]
 
-    def exceedance_bar(self, threshold: Array) -> Array:
+    def _sampled_exceedance_bar(self, threshold: Array) -> Array:
         missed = self.node_error
-        apart = self._rival_bar(lambda own: own.exceedance(threshold)) + np.zeros(len(missed))
+        apart = self._rival_bar(lambda own: own.sampled_exceedance(threshold)) + np.zeros(len(missed))
 
         def spread(values: Array, nodes: slice) -> Array:
             low, here, high = (

@@ -109,7 +109,8 @@ def invert(
         if laws is not None:
             laws = _prior_for(forward.model, with_conditions(laws, conditions))
         else:
-            check_distribution(laws := forward.model.inputs, forward.model.sample.points)
+            check_distribution(forward.model.inputs, forward.model.sample.points)
+            laws = forward.model.distribution
         model = of_model(forward.model, laws, observe, qoi, isinstance(noise, LogNormal))
     elif not callable(forward):
         raise InputError(f"forward must be a surrogate, a function or stored runs, not {type(forward).__name__}.")

@@ -30,6 +30,12 @@ class Map(ABC):
         """The time for one row, roughly, in multiplications of a matrix product."""
 
     @property
+    def is_formula(self) -> bool:
+        """False if it calls a user's function, which takes NumPy arrays alone and cannot be saved."""
+        parts = (own for value in vars(self).values() for own in (value if isinstance(value, tuple) else [value]))
+        return all(part.is_formula for part in parts if isinstance(part, Map))
+
+    @property
     def block_rows(self) -> int:
         """NumPy evaluates at most this many rows at a time, so that temporaries stay in the processor's cache."""
         return sys.maxsize

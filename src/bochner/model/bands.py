@@ -67,7 +67,11 @@ class Band:
         return Band(centre, stretch, slopes, spread, quantiles, float(fitted.mean()), disagreement, box, error)
 
     def half_width(self, points: Array, predicted: Array, level: float) -> Array:
-        return np.outer(np.interp(level, BAND_LEVELS, self.quantiles) * self.scale(points, predicted), self.spread)
+        return np.outer(self.half_width_scale(points, predicted, level), self.spread)
+
+    def half_width_scale(self, points: Array, predicted: Array, level: float) -> Array:
+        """The half-width over `spread`."""
+        return np.interp(level, BAND_LEVELS, self.quantiles) * self.scale(points, predicted)
 
     def scale(self, points: Array, predicted: Array, held_out: Array | None = None) -> Array:
         """`held_out` are the rows of runs, if the points are those: rivals agree on a run that they have seen."""

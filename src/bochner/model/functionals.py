@@ -8,6 +8,7 @@ import numpy as np
 
 from bochner.arrays import Array, rms
 from bochner.model.bounds import UNBOUNDED, Bounds
+from bochner.model.given import with_local_error
 from bochner.model.held_out import HeldOut, common_rows
 from bochner.model.model import FittedQuantity, Model
 from bochner.model.validation import ReducedRuns, Validation
@@ -29,7 +30,7 @@ def functional(model: Model, matrix: Any, quantity: Quantity) -> Model:
     blended = {c.label: replace(c, error=np.nan) for part in used or model.parts for c in part.candidates if c.weight}
     validate = partial(_validation, model, matrix, basis, targets, size)
     part = FittedQuantity(basis, targets, size, 1.0, tuple(blended.values()), validate, bounds=_bounds(model, matrix))
-    return replace(model, outputs=Outputs.single(quantity), parts=(part,), budget=None)
+    return with_local_error(replace(model, outputs=Outputs.single(quantity), parts=(part,), budget=None))
 
 
 def _bounds(model: Model, matrix: Any) -> Bounds | None:

@@ -87,6 +87,30 @@ class Model:
     notes: tuple[str, ...] = ()
     budget: ErrorBudget | None = None  # from `fit_fidelities`
     suspects: tuple[Any, ...] = ()
+    given: Inputs | None = (
+        None  # the same inputs with another distribution. The map's coordinates stay those of `inputs`
+    )
+
+    @property
+    def distribution(self) -> Inputs:
+        """The inputs as statistics take them."""
+        return self.inputs if self.given is None else self.given
+
+    def from_unit(self, levels: Array) -> Array:
+        """Reference points with that distribution, from points (n, len(inputs.laws)) of the unit cube."""
+        if (given := self.given) is None:
+            return self.inputs.from_unit(levels)
+        table = given.from_reference(given.from_unit(levels[:, : len(given.laws)]))
+        return np.asarray(self.inputs.to_reference(self.inputs.recoded(table, given)))
+
+    def draws(self, count: int) -> Array:
+        return self.from_unit(np.random.default_rng(0).random((count, len(self.inputs.laws))))
+
+    def check_formula(self, action: str) -> None:
+        if not self.map.is_formula:
+            raise InputError(
+                f"A derived model holds your function, so it cannot be {action}. Do that with the model it came from."
+            )
 
     @cached_property
     def modes(self) -> list[slice]:
@@ -103,6 +127,8 @@ class Model:
 
     def query(self, points: Any) -> Array:
         """A user's points as a table, with a warning if they lie outside the inputs' range or far beyond the runs."""
+        if self.given is not None:
+            points = self.given.decode(self.given.table(self.given.with_fixed(points), "points"))
         table, (low, high) = self.inputs.query(points), self._far_limits
         if np.isfinite(high).any() and (far := (low > (x := self.inputs.to_reference(table))) | (x > high)).any():
             rows, columns = np.nonzero(far)
@@ -195,6 +221,7 @@ class Model:
 
     def slopes(self, table: Array) -> Array:
         """(n, input columns, rank): the exact derivatives of the coordinates, in the user's units."""
+        self.check_formula("differentiated")
         slopes = jacobian(lambda x: self.map(self.inputs.to_reference(x)), table)
         for variable, columns in zip(self.inputs.marginals, self.inputs.columns, strict=True):
             if isinstance(variable, Choice):
@@ -324,6 +351,7 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         check_writable(path)
+        self.check_formula("saved")
         container.write(path, replace(self, parts=tuple(replace(p, validate=p.validation) for p in self.parts)))
 
     def check(self) -> None:

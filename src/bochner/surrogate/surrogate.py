@@ -1,7 +1,7 @@
 """The surrogate that users hold. Each method is a thin call of the model, its analysis or its fitting."""
 
 import html
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast, overload
@@ -17,12 +17,17 @@ from bochner.analysis.sampling import Sampler, check_distribution
 from bochner.analysis.sensitivity import Pairs, Sobol
 from bochner.analysis.statistics import Statistics
 from bochner.arrays import Array
+from bochner.data.runs import RunTable
 from bochner.errors import InputError, counted, listing
 from bochner.files import PathLike
+from bochner.model.assessment import Assessment, assess
+from bochner.model.derived import derived
 from bochner.model.elsewhere import Elsewhere
 from bochner.model.functionals import functional, named_columns_model
+from bochner.model.given import given
 from bochner.model.model import Model
 from bochner.model.summary import ErrorBudget, Report
+from bochner.model.usual_derived import summarised
 from bochner.spaces.inputs.joint import Inputs, PointsLike
 from bochner.spaces.outputs.mesh import Mesh
 from bochner.spaces.outputs.outputs import Outputs
@@ -57,7 +62,7 @@ class Surrogate[V: (Array, dict[str, Array])]:
     @property
     def inputs(self) -> Inputs:
         """The inputs and their distributions."""
-        return self.model.inputs
+        return self.model.distribution
 
     @property
     def outputs(self) -> Outputs:
@@ -210,7 +215,7 @@ class Surrogate[V: (Array, dict[str, Array])]:
         """
         model, table = self.model, self.model.query(points)
         model.check_places()
-        slopes, reference = model.changes(model.slopes(table)), self.inputs.to_reference(table)
+        slopes, reference = model.changes(model.slopes(table)), model.inputs.to_reference(table)
         if not (free := model.is_free(reference)).all():
             slopes *= free[:, None]
         return self._split(model.masked(slopes, reference))
@@ -235,6 +240,78 @@ class Surrogate[V: (Array, dict[str, Array])]:
         """
         matrix, names, scalar = as_weights(weights, self.outputs, "weights")
         return Surrogate(functional(self.model, matrix, Quantity("", () if scalar else matrix.shape[:1], labels=names)))
+
+    def derived(self, function: Callable[[V], Any] | str) -> Surrogate[Array]:
+        """The surrogate of any function of the fields, such as the peak stress, with its own error and statistics.
+
+        Parameters
+        ----------
+        function : callable or str
+            It takes a batch of fields, as `predict` gives them, and returns (n,), (n, q) or a dict of (n,). The usual
+            ones have names: "max", "min", "mean", "integral", "argmax", "argmin" and "crossing=0.5".
+
+        Returns
+        -------
+        Surrogate
+            It holds the function, so it has no `gradient` and cannot be saved.
+
+        Examples
+        --------
+        >>> peak = s.derived(lambda fields: fields.max(axis=1))
+        >>> print(peak.exceedance(2.5).round(2), s.derived("min").predict([1.0, 2.0]).round(3))
+        0.25 [0.736]
+        """
+        if isinstance(function, str):
+            return Surrogate(summarised(self.model, function))
+        if not callable(function):
+            raise InputError(
+                f"derived takes a function of a batch of fields, or a name such as 'max', not {function!r}."
+            )
+        return Surrogate(derived(self.model, function))
+
+    def given(self, inputs: Mapping[str, Any]) -> Surrogate[V]:
+        """The same model with some inputs fixed or narrowed. Its statistics and its error are those that hold there.
+
+        Parameters
+        ----------
+        inputs : dict by name
+            A value, a pair (low, high), a distribution, or some of an input's categories. Inputs that are correlated
+            with a fixed one get their conditional distribution.
+
+        Returns
+        -------
+        Surrogate
+            Its points may leave out the inputs that are fixed.
+
+        Examples
+        --------
+        >>> print(s.given({"size": 2.5, "rate": (1, 1.2)}).mean()[0].round(3))
+        2.5
+        """
+        return Surrogate(given(self.model, inputs))
+
+    def assess(self, params: PointsLike | RunTable | PathLike, values: Any = None) -> Assessment:
+        """Compare the model with runs that it has not seen.
+
+        Parameters
+        ----------
+        params, values
+            As in `fit`: points and their results, or stored runs. Their times or meshes may be their own.
+
+        Returns
+        -------
+        Assessment
+            With `error`, `coverage`, each run's error as `errors`, and whether the model `agrees`. Print it.
+
+        Examples
+        --------
+        >>> later = inputs.sample(20, seed=1)
+        >>> s.assess(later, later[:, 1:] * np.exp(-later[:, :1] * t)).errors.shape
+        (20,)
+        """
+        from bochner.surrogate.fitting import gathered
+
+        return assess(self.model, gathered(params, values, None if values is not None else self.model.inputs))
 
     def mean(self) -> V:
         """The mean over the inputs' distribution. `error_bars` has the accuracy of this and the other statistics.
@@ -286,7 +363,7 @@ class Surrogate[V: (Array, dict[str, Array])]:
         return cast(V, self.analysis.at_levels(Statistics.quantile, levels))
 
     def exceedance(self, threshold: ArrayLike | Mapping[str, ArrayLike]) -> V:
-        """The probability at each node of a value above a threshold.
+        """The probability at each node of a value above a threshold. Rare events get a tail method.
 
         If runs failed, it is given success, and its error bar allows for the failed share: see `given_success`.
 
@@ -439,7 +516,7 @@ class Surrogate[V: (Array, dict[str, Array])]:
         if self._whole is not None and not any(part.geometry.placeless for part in self._whole[0].model.parts):
             return self._whole[0].analysis.quantity(self._whole[1])
         self.model.check_places()
-        check_distribution(self.inputs, self.model.sample.points, self.model.sample.failed)
+        check_distribution(self.model.inputs, self.model.sample.points, self.model.sample.failed)
         return Analysis.of(Sampler(self.model), self.failures)
 
     @cached_property
@@ -447,7 +524,7 @@ class Surrogate[V: (Array, dict[str, Array])]:
         return Failures.of(self.model) if self._whole is None else self._whole[0].failures
 
     def _reference(self, points: PointsLike) -> Array:
-        return np.asarray(self.inputs.to_reference(self.model.query(points)))
+        return np.asarray(self.model.inputs.to_reference(self.model.query(points)))
 
     def _split(self, flat: Array) -> V:
         return cast(V, self.outputs.split(flat))

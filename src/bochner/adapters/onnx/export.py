@@ -68,6 +68,7 @@ def export_onnx(model: Surrogate[Any] | DataMap | relu.Network, path: PathLike) 
 def _described(model: Any) -> tuple[Array, Callable[[Tensor], dict[str, Tensor]], dict[str, Any]]:
     """Points to check on, the outputs by name as a function of the input, and the metadata."""
     if isinstance(model, Surrogate):
+        model.model.check_formula("exported")
         points = model.inputs.from_reference(model.inputs.sample_reference(CHECKED_POINTS))
         return points, partial(_outputs, model.model), model.model.names()
     if isinstance(model, DataMap):

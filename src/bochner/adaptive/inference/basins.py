@@ -7,10 +7,10 @@ from scipy import linalg, special
 
 from bochner.adaptive.inference.emulator import Emulator, Region, Settings, Warps
 from bochner.adaptive.inference.trials import Trials
+from bochner.analysis.mixture import Component, Mixture
 from bochner.arrays import Array, squares
 from bochner.inverse.problem.target import Target
 from bochner.inverse.samplers.chains import Walks
-from bochner.inverse.samplers.mixture import Component, Mixture
 
 # The logistic regression of failure has this ridge. It is weak, so that its plane is nearly that of the widest margin.
 RIDGE = 1e-3

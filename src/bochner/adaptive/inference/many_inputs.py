@@ -8,13 +8,13 @@ from bochner.adaptive.inference.answer import Answer, features_of
 from bochner.adaptive.inference.refining import WATCHED
 from bochner.adaptive.inference.stored import Memory
 from bochner.adaptive.inference.trials import Trials
+from bochner.analysis.weights import effective, normalised
 from bochner.arrays import Array
 from bochner.errors import InputError
 from bochner.inverse.reliability import Effect
 from bochner.inverse.samplers.modes import descend
 from bochner.inverse.samplers.rounds import CHAINS, Rounds
 from bochner.inverse.samplers.tempering import from_base
-from bochner.inverse.samplers.weighted import effective, normalised
 from bochner.inverse.solution import Solution
 
 # Of the differences, in normal scores. It is large, since a simulator's own error may be.

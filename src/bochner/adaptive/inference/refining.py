@@ -10,9 +10,9 @@ from bochner.adaptive.inference.basins import Basin, chains, emulated, owners
 from bochner.adaptive.inference.emulator import Settings, Warps
 from bochner.adaptive.inference.search import Search
 from bochner.adaptive.inference.trials import Trials
+from bochner.analysis.weights import normalised, resampled
 from bochner.arrays import Array, squares
 from bochner.inverse.samplers.tempering import from_base
-from bochner.inverse.samplers.weighted import normalised, resampled
 
 # The error to reach in every mean and deviation, in posterior deviations.
 TOLERANCE = 0.04

@@ -235,7 +235,7 @@ def of_model(model: Model, prior: Inputs, observe: Any, qoi: Any, logarithmic: b
         both[model.likely_to_fail(reference)] = np.nan
         return both
 
-    sensing: Map | None = None if observed.function else model.narrowed(observed.matrix)
+    sensing: Map | None = None if observed.function or not model.map.is_formula else model.narrowed(observed.matrix)
     return Forward(
         prior=prior,
         evaluate=evaluate,

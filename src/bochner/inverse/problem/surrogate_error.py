@@ -10,15 +10,9 @@ from bochner.arrays import BLOCK, Array, blocks, squares
 from bochner.inverse.problem.readings import Readings
 from bochner.model.held_out import common_rows
 from bochner.model.model import Model
+from bochner.model.nearby import Nearby
 
 MOST_HELD_OUT = 1_000
-# The error at a point is judged by this many of the nearest held-out runs.
-NEIGHBOURS = 12
-# Beyond the distance from other runs at which it was tested, the error grows as this power of that distance. On five
-# problems a power of 2 missed 6 of 150 large errors, and this one none, for 2% of false alarms.
-ORDER = 6
-# Coordinates of each quantity that say where a run lies.
-LEADING = 4
 # The usual error leaves out how far a run's exceeds this many times the median. Such runs count where they lie.
 OUTLYING = 3.0
 
@@ -48,8 +42,6 @@ def held_out_error(
     model: Model, readings: Readings, reference: Callable[[Array], Array], logarithmic: bool
 ) -> SurrogateError:
     """`readings` takes tables of the model's own inputs, and `reference` takes those of the prior to the model."""
-    from scipy.spatial import KDTree
-
     tested = common_rows(part.validation.held_out for part in model.parts)[:MOST_HELD_OUT]
     count, points = readings.sensors.count, model.sample.points[tested]
 
@@ -75,42 +67,12 @@ def held_out_error(
         parts = (rows[block] for block in blocks(len(rows), model.outputs.size))
         return np.sqrt(sum(weights[part] @ errors(part)[1] ** 2 for part in parts))
 
-    def scales(reference: Array, coordinates: list[Array], rows: Array | None = None) -> Array:
-        """Of the bands, in root mean square over the quantities."""
-        bands = [part.validation.band for part in model.parts]
-        each = [band.scale(reference, own, rows) / band.typical for band, own in zip(bands, coordinates, strict=True)]
-        return np.sqrt(np.mean(np.square(each), axis=0))
-
-    def placed(reference: Array, coordinates: list[Array]) -> Array:
-        """Two points are near each other if both their inputs and their outputs are."""
-        leading = np.hstack([own[:, :LEADING] for own in coordinates]) / np.sqrt(len(coordinates))
-        return np.clip(np.nan_to_num(np.hstack([reference * stretch, leading])), -1e50, 1e50)
-
     def near(table: Array) -> tuple[Array, Array | float]:
-        """The nearest runs' errors, each grown by as much as the band is wider at the point than at the run.
-
-        A held-out run tests the model only as far from the other runs as it lies. A point that is further from all of
-        them gets a larger error.
-        """
-        joined = model.coordinates(here := reference(table))
-        place = placed(here, coordinates := [joined[:, own] for own in model.modes])
-        nearest = tree.query(place, ranks)[1]
-        growth = scales(here, coordinates)[:, None] / at_runs[nearest]
-        beyond = everywhere.query(place)[0] / isolation[nearest].max(axis=1)
-        growth = np.maximum(growth, np.where(beyond > 1, np.minimum(beyond, 1e3) ** ORDER, 0)[:, None])
-        weights = np.bincount(nearest.ravel(), (growth**2 / ranks).ravel(), len(tested)) / len(here) / np.sum(1 / ranks)
+        weights = nearby.weights(reference(table))
         return at_sensors * np.sqrt(weights)[:, None], in_qoi(weights)
 
     keeps_qoi = len(tested) * readings.wanted.count <= BLOCK
     found = (errors(np.arange(len(tested))[block]) for block in blocks(len(tested), model.outputs.size))
     at_sensors, own = map(np.vstack, zip(*((a, b if keeps_qoi else b[:, :0]) for a, b in found), strict=True))
-    kept = own if keeps_qoi else None
-    stretch = np.sqrt(sum(part.validation.band.stretch**2 for part in model.parts))
-    places, ranks = (
-        placed(model.sample.points, [p.targets for p in model.parts]),
-        np.arange(NEIGHBOURS)[: len(tested)] + 1,
-    )
-    tree, everywhere = KDTree(places[tested]), KDTree(np.unique(places, axis=0))
-    at_runs = scales(points, [part.targets[tested] for part in model.parts], tested)
-    isolation = np.minimum(everywhere.query(places[tested], [2])[0][:, 0], 1e100) + 1e-12
+    kept, nearby = own if keeps_qoi else None, Nearby(model, tested)
     return SurrogateError(at_sensors, in_qoi(np.full(len(tested), 1 / len(tested))), near)

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from bochner import progress
+from bochner.analysis.mixture import Mixture
 from bochner.arrays import Array, squares
 from bochner.inverse.problem.target import Target
-from bochner.inverse.samplers.mixture import Mixture
 from bochner.inverse.samplers.moves import MOVES, Proposals
 from bochner.spaces.inputs.continuous import Uniform
 from bochner.spaces.inputs.joint import Inputs

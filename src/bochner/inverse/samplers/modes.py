@@ -6,9 +6,9 @@ import numpy as np
 from scipy import linalg
 
 from bochner import progress
+from bochner.analysis.mixture import Component, Mixture
 from bochner.arrays import Array, squares
 from bochner.inverse.problem.target import Target
-from bochner.inverse.samplers.mixture import Component, Mixture
 from bochner.methods.ridge import inverse_factor
 
 # Of the differences, in normal scores. It is large enough for a solver that is right to six digits.

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from bochner.analysis.mixture import Component, Mixture
 from bochner.arrays import Array, squares
-from bochner.inverse.samplers.mixture import Component, Mixture
 
 # A path that bounces more often than this is stuck in a corner, and is rejected.
 MOST_BOUNCES = 60

@@ -7,12 +7,13 @@ import numpy as np
 from scipy import special
 
 from bochner import progress
+from bochner.analysis.weights import effective, normalised
 from bochner.arrays import Array, blocks, squares
 from bochner.errors import InputError
 from bochner.inverse.problem.forward import Forward
 from bochner.inverse.problem.likelihoods import Likelihood, Pairwise
 from bochner.inverse.problem.target import UNLIKELY, Target
-from bochner.inverse.samplers.weighted import Moments, WeightedSample, effective, normalised
+from bochner.inverse.samplers.weighted import Moments, WeightedSample
 from bochner.maps.region import Region
 from bochner.methods.ridge import inverse_factor
 

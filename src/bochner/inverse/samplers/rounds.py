@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bochner import progress
+from bochner.analysis.mixture import Component, Mixture
 from bochner.arrays import Array, squares
 from bochner.inverse.problem.learned import Learned
 from bochner.inverse.problem.target import Target
 from bochner.inverse.samplers.hamiltonian import Hamiltonian, Pullback, pullback
-from bochner.inverse.samplers.mixture import Component, Mixture
 
 CHAINS = 512
 # Moves between two draws of a chain.

@@ -9,11 +9,12 @@ import numpy as np
 from scipy import special
 
 from bochner import progress
+from bochner.analysis.mixture import Mixture
+from bochner.analysis.weights import effective, normalised, resampled
 from bochner.arrays import Array
 from bochner.inverse.samplers.chains import Chains, Particles
-from bochner.inverse.samplers.mixture import Mixture
 from bochner.inverse.samplers.quadrature import Weighing
-from bochner.inverse.samplers.weighted import WeightedSample, effective, normalised, resampled
+from bochner.inverse.samplers.weighted import WeightedSample
 
 ISLANDS = 16
 # Independent draws that a posterior should be worth: its mean is then right to 1/45 of its deviation.

@@ -232,6 +232,26 @@ class Inputs:
             )
         return table
 
+    def with_fixed(self, points: Any) -> Any:
+        """A user's points, with the values of any fixed inputs that they leave out."""
+        values = self.rows(self.from_reference(np.zeros((1, len(self.laws)))))[0]
+        fixed = {self.names[j]: values[self.columns[j].start] for j in range(len(self)) if j not in self.varying}
+        if (columns := named_columns(points)) is not None:
+            named = [label for label, _ in columns]
+            return dict(columns) | {name: value for name, value in fixed.items() if not share_names([name], named)}
+        array, free = np.asarray(points, dtype=object), [k for k, name in enumerate(self.labels) if name not in fixed]
+        if (
+            not fixed
+            or not free
+            or not (
+                array.shape[-1:] == (len(free),) or (len(free) == 1 and array.ndim < 2 and array.size != self.width)
+            )
+        ):
+            return points
+        full = np.tile(np.array(values, dtype=object), (array.size // len(free), 1))
+        full[:, free] = array.reshape(-1, len(free))
+        return full
+
     def select(self, columns: Sequence[tuple[str, Any]], where: str) -> tuple[list[Any], list[int]]:
         """Each input's values among named columns, and the positions of the columns that were used."""
         available = [label for label, _ in columns]

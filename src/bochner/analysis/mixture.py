@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from bochner.analysis.weights import effective
 from bochner.arrays import Array, squares
-from bochner.inverse.samplers.weighted import effective
 
 MOST_SPLITS = 4
 
