@@ -9,7 +9,7 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
@@ -18,6 +18,10 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/inversion.py
+	$(BIN)/python benchmarks/infer.py
+	$(BIN)/python benchmarks/membrane.py
+	$(BIN)/python benchmarks/sharp.py
+	$(BIN)/python benchmarks/reliability.py
 	$(BIN)/python benchmarks/campaigns.py
 	$(BIN)/python benchmarks/categories.py
 	$(BIN)/python benchmarks/suspects.py
