@@ -66,10 +66,10 @@ def descend(
         pull = (slopes @ residual - weights * scores[:count]) @ axes
         steps = pull / (np.maximum(gains, 0) + damping * DAMPINGS[:, None]) @ axes.T
         steps *= np.minimum(1, 2 / (np.abs(steps).max(axis=1, keepdims=True) + 1e-300))
-        *trial, k = best_of(np.clip(scores[:count] + steps, -7, 7))
-        gain = cost - trial[1]
+        trial, lower, there, k = best_of(np.clip(scores[:count] + steps, -7, 7))
+        gain = cost - lower
         if gain > 0:
-            scores, cost, reading = trial
+            scores, cost, reading = trial, lower, there
         damping = max(damping * DAMPINGS[k if gain > 0 else -1], 1e-6)
         if 0 < gain < SETTLED + 1e-5 * cost or damping > 1e3 * gains[-1] + 1e3:
             break
@@ -86,7 +86,9 @@ def _linearised(target: Target, scores: Array, reading: Array, step: float) -> t
         target.datum, reading[present], target.forward.noise_at(scores[None])[0]
     )
     whiten = inverse_factor(covariance).T
-    slopes = np.nan_to_num((moved - reading)[:, present] / steps[:, None]) @ whiten
+    changes = moved[:, present] - reading[present]
+    changes /= steps[:, None]
+    slopes = np.nan_to_num(changes) @ whiten
     return np.clip(slopes, -1e30, 1e30), np.clip((data - reading[present]) @ whiten, -1e30, 1e30)
 
 
