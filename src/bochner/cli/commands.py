@@ -1,6 +1,7 @@
-"""fit, predict, stats and report."""
+"""fit, check, predict, stats and report."""
 
 import sys
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,8 +10,10 @@ from typer import Argument, Option
 
 import bochner
 from bochner.cli.common import (
+    Derived,
     Effort,
     Field,
+    Given,
     Json,
     MeshFile,
     Model,
@@ -123,6 +126,29 @@ def _units(entries: list[str] | None) -> str | dict[str, str] | None:
     return {name: unit for name, _, unit in (entry.rpartition("=") for entry in entries)}
 
 
+def check(
+    model: Model,
+    runs: Annotated[str, Argument(help="Later runs, in any form that `fit` takes.")],
+    outputs: Annotated[
+        str | None, Option(metavar="COLUMNS", help="A table's outputs, if not all but the inputs.")
+    ] = None,
+    values: Annotated[
+        str | None, Option(metavar="PATH", help="The fields: a file, or a folder with one a run.")
+    ] = None,
+    field: Annotated[list[str] | None, Option(metavar="NAME", help="The array or column in each result file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare a model with runs that it has not seen.
+
+    \b
+    Example:
+      bochner check model.npz later.csv
+    """
+    s, fields = loaded(model, None), field[0] if field and len(field) == 1 else field or None
+    found = s.assess(bochner.read_runs(_store_of(runs), values, outputs=outputs, inputs=s.model.inputs, field=fields))
+    show(asdict(found), repr(found), as_json)
+
+
 def predict(
     model: Model,
     points: Annotated[str, Argument(help="A table or array with one point a row. Columns are matched by name.")],
@@ -133,6 +159,10 @@ def predict(
         str | None, Option(metavar="FILE", help="Predict on this mesh. If the model has none, it is the outputs' own.")
     ] = None,
     field: Field = None,
+    derived: Derived = None,
+    band: Annotated[
+        float | None, Option(metavar="LEVEL", help="Also give the band that holds a new run, such as 0.9.")
+    ] = None,
 ) -> None:
     """Predict the field at new points, and print it as CSV. A map from `invert --amortize` takes data.
 
@@ -142,14 +172,21 @@ def predict(
     """
     s = _loaded(model, None, field, output, points, mesh, maps=True)
     if isinstance(s, bochner.DataMap):
+        if band is not None or derived:
+            raise InputError(f"{model} is a map from data, which takes neither --band nor --derived.")
         data = read_observations(points, sensors=s.sensors)
         parts = {"": s.predict(data.rows), "_std": s.std(data.rows)}
         writing.write_estimates({"inside": s.inside(data.rows)}, s.names, parts, data.labels, output)
     else:
+        s = _narrowed(s, None, derived)
         fitted, elsewhere = s.model, bochner.read_mesh(mesh) if mesh else None
         if elsewhere is not None and (s.mesh is None or (s.mesh.extent == 1 and elsewhere.extent > 1)):
             fitted, elsewhere = fitted.on(elsewhere), None
-        writing.write_predictions(fitted, read_points(points, s.inputs, s.outputs), output or sys.stdout, elsewhere)
+        table = read_points(points, s.inputs, s.outputs)
+        if band is None:
+            writing.write_predictions(fitted, table, output or sys.stdout, elsewhere)
+        else:
+            writing.write_bands(bochner.Surrogate(fitted), table, band, output or sys.stdout, elsewhere)
 
 
 def stats(
@@ -161,6 +198,8 @@ def stats(
     above: Annotated[list[float] | None, Option(help="A threshold, for the probability of exceeding it.")] = None,
     mesh: MeshFile = None,
     field: Field = None,
+    derived: Derived = None,
+    given: Given = None,
     as_json: Json = False,
 ) -> None:
     """Give moments, quantiles and Sobol indices, with error bars.
@@ -170,8 +209,9 @@ def stats(
     \b
     Example:
       bochner stats model.npz --above 350 -o statistics.vtu
+      bochner stats model.npz --field stress --derived max --given plies=4 --above 350
     """
-    s = _loaded(model, mesh, field, output)
+    s = _narrowed(_loaded(model, mesh, field, output), given, derived)
     few = s.outputs.size <= MOST_PRINTED
     if output:
         writing.file_kind(s.outputs, output)
@@ -236,6 +276,21 @@ def report(
     s = _loaded(model, mesh, field, output)
     bochner.write_report(s, output, title or f"Surrogate model: {model.stem}")
     print(f"{s.report.verdict}\nsaved   {output}")
+
+
+def _narrowed(s: Any, given: list[str] | None, derived: str | None) -> Any:
+    def value(text: str) -> Any:
+        try:
+            numbers = [float(part) for part in text.split(":")]
+        except ValueError:
+            return text.split(",")
+        return numbers[0] if len(numbers) == 1 else tuple(numbers)
+
+    if odd := [entry for entry in given or () if "=" not in entry]:
+        raise InputError(f"--given takes NAME=VALUE or NAME=LOW:HIGH, and not {odd[0]!r}.")
+    if given:
+        s = s.given({name.strip(): value(text) for name, _, text in (entry.partition("=") for entry in given)})
+    return s.derived(derived) if derived else s
 
 
 def _loaded(

@@ -23,6 +23,14 @@ MeshFile = Annotated[
 ]
 Effort = Annotated[Literal["quick", "normal", "thorough"], Option(help="The amount of work.")]
 Field = Annotated[str | None, Option(metavar="NAME", help="Only this quantity.")]
+Derived = Annotated[
+    str | None,
+    Option(metavar="NAME", help="In place of the field: max, min, mean, integral, argmax, argmin or crossing=VALUE."),
+]
+Given = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=VALUE", help="Fix an input, or narrow it as in load=1:1.5. Repeat it for more."),
+]
 Seed = Annotated[int, Option(help="One seed gives one result.")]
 Workers = Annotated[int | None, Option(help="Runs at a time. [default: one for each core]")]
 Retry = Annotated[bool, Option("--retry", help="Run the failed ones again.")]

@@ -12,7 +12,7 @@ from bochner.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 COMMANDS = (
-    *(demo.demo, run.run, commands.fit, commands.predict, commands.stats, commands.report),
+    *(demo.demo, run.run, commands.fit, commands.check, commands.predict, commands.stats, commands.report),
     *(invert.invert, share.export, share.serve, reproduce.reproduce),
 )
 for command in COMMANDS:

@@ -46,20 +46,13 @@ class Assessment:
     quantities: dict[str, Assessment]
 
     def __repr__(self) -> str:
-        runs = counted(len(self.ids), "run")
-        verdict = (
-            f"The model agrees with these {runs}."
-            if self.agrees
-            else (
-                f"The model does NOT agree with these {runs}: it errs by more than it expects. If the simulator is the same, "
-                "fit again with them."
-            )
-        )
-        lines, worst = [verdict], np.argsort(-self.errors)[:3]
+        runs, worst = counted(len(self.ids), "run"), np.argsort(-self.errors)[:3]
+        lines = [f"The model agrees with these {runs}."]
+        if not self.agrees:
+            lines = [f"The model does NOT agree with these {runs}. If the simulator is the same, fit again with them."]
         for name, own in (self.quantities or {"error": self}).items():
-            lines.append(
-                f"{name:7} {own.error:.2e} (expected {own.expected:.2e}), and the 90% bands hold {percent(own.coverage)} of the values"
-            )
+            bands = f"the 90% bands hold {percent(own.coverage)} of the values"
+            lines.append(f"{name:7} {own.error:.2e} (expected {own.expected:.2e}), and {bands}")
         return "\n".join([*lines, "worst   " + listing(f"run {self.ids[k]} ({self.errors[k]:.1e})" for k in worst)])
 
 

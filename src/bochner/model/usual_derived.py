@@ -43,9 +43,7 @@ def summarised(model: Model, name: str) -> Model:
             model, lambda fields: place((1 if kind == "argmax" else -1) * fields.reshape(len(fields), -1)), label, unit
         )
     if not is_line:
-        raise InputError(
-            f"A crossing needs a series or a profile, but {quantity.name or 'the field'} has the shape {quantity.shape}."
-        )
+        raise InputError(f"A crossing needs a series or a profile, not a field of shape {quantity.shape}.")
     try:
         return derived(model, partial(_crossing, quantity.coordinate(0), float(level)), f"{label} at {level}", unit)
     except InputError as error:

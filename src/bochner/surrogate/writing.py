@@ -5,6 +5,7 @@ import sys
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -71,6 +72,39 @@ def write_predictions(fitted: Model, points: Any, destination: PathLike | TextIO
         if moving:
             shapes = dict(zip(rows, fitted.meshes(reference), strict=True))
         _write_on_mesh(destination, outputs, rows, name, shapes)
+
+
+def write_bands(
+    s: Surrogate[Any], points: Any, level: float, destination: PathLike | TextIO, mesh: Mesh | None
+) -> None:
+    """Each prediction, followed by the same names with `_low` and `_high`."""
+    outputs, endings = s.outputs if mesh is None else Elsewhere.of(s.model, mesh).outputs, ("", "_low", "_high")
+    table = s.model.inputs.decode(s.model.inputs.table(points, "points"))
+
+    def rows(own: slice) -> list[Array]:
+        return [outputs.flatten(values) for values in (s.predict(table[own], mesh), *s.band(table[own], level, mesh))]
+
+    if not isinstance(destination, str | os.PathLike) or (kind := file_kind(outputs, destination)) == ".csv":
+        parts = (np.hstack(rows(own)) for own in blocks(len(table), 3 * outputs.size))
+        first, names = next(parts, []), [label + ending for ending in endings for label in outputs.labels()]
+        write_table(destination, names, (row.tolist() for part in chain([first], parts) for row in part))
+    elif kind == ".npz":
+        flats = dict(zip(endings, rows(slice(None)), strict=True))
+        arrays = {(q.name or "values") + e: outputs.part(flats[e], k) for e in endings for k, q in enumerate(outputs)}
+        _write_archive(destination, outputs, arrays)
+    elif kind == ".npy" or 3 * len(table) > MOST_MESH_FIELDS:
+        raise InputError(
+            f"Cannot write these bands to {destination}. Write .csv or .npz, or a .vtu file of a few points."
+        )
+    else:
+        named = {
+            f"{k}{e}": row for e, flat in zip(endings, rows(slice(None)), strict=True) for k, row in enumerate(flat)
+        }
+        moving = mesh is None and any(part.geometry.moved for part in s.model.parts)
+        shapes = {str(k): shape for k, shape in enumerate(s.meshes(table))} if moving else None
+        _write_on_mesh(
+            destination, outputs, named, lambda quantity, key: f"{quantity.name or 'prediction'}_{key}", shapes
+        )
 
 
 def write_estimates(
