@@ -56,7 +56,8 @@ def test_the_errors_of_a_derived_quantity_and_of_a_design_are_the_true_ones():
     assert peak.assess(later, rough(later).max(axis=1)).error == pytest.approx(peak.error, rel=0.3)
     calm, wild = (s.given({"height": own}) for own in [(1.3, 1.6), (2.7, 3)])
     for design in (calm, wild):
-        assert 0.4 < design.assess(later := design.inputs.sample(500), rough(later)).error / design.error < 2.5
+        later = design.inputs.sample(500)
+        assert 0.4 < design.assess(later, rough(later)).error / design.error < 2.5
     assert wild.error > 3 * calm.error
 
 
