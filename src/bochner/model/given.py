@@ -133,7 +133,7 @@ def _validation(model: Model, k: int) -> Validation:
     own = model.quantity(k)
     part, points = own.parts[0], model.draws(DRAWS)
     whole, coordinates = part.validation, own.coordinates(points)
-    weights = len(whole.held_out) * Nearby(own, whole.held_out.rows).weights(points)
+    weights = len(whole.held_out) * Nearby(own, whole.held_out.rows, doubts_gaps=False).weights(points)
     # The model keeps no Gram matrix, so the fields' size here is compared with the runs' in the Euclidean norm.
     size = _size(part, coordinates) / (_size(part, part.targets) or 1.0) or 1.0
     squared = weights * (whole.run_errors / size) ** 2

@@ -21,6 +21,8 @@ LEADING = 4
 class Nearby:
     model: Model
     tested: Array  # the rows of its sample that were held out
+    # Whether a wide gap between runs counts as untested. That suits a warning, and inflates an estimate.
+    doubts_gaps: bool = True
 
     def weights(self, reference: Array) -> Array:
         """(tested,): the mean squared error at the points is about Σ weights · the runs' squared errors."""
@@ -38,6 +40,9 @@ class Nearby:
         nearest = self._trees[0].query(places, ranks)[1]
         growth = self._scales(reference, coordinates)[:, None] / self._scales_at_runs[nearest]
         beyond = self._trees[1].query(places)[0] / self._isolation[nearest].max(axis=1)
+        if not self.doubts_gaps:
+            runs = self.model.sample.points
+            beyond *= ((reference < runs.min(axis=0)) | (reference > runs.max(axis=0))).any(axis=1)
         growth = np.maximum(growth, np.where(beyond > 1, np.minimum(beyond, 1e3) ** ORDER, 0)[:, None])
         return nearest, growth**2 / ranks / np.sum(1 / ranks)
 

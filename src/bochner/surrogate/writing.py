@@ -86,7 +86,10 @@ def write_bands(
 
     if not isinstance(destination, str | os.PathLike) or (kind := file_kind(outputs, destination)) == ".csv":
         parts = (np.hstack(rows(own)) for own in blocks(len(table), 3 * outputs.size))
-        first, names = next(parts, []), [label + ending for ending in endings for label in outputs.labels()]
+        first, names = (
+            next(parts, np.zeros((0, 0))),
+            [label + ending for ending in endings for label in outputs.labels()],
+        )
         write_table(destination, names, (row.tolist() for part in chain([first], parts) for row in part))
     elif kind == ".npz":
         flats = dict(zip(endings, rows(slice(None)), strict=True))
