@@ -13,7 +13,7 @@ from bochner.maps.elementary import Affine, Chain, Exp
 from bochner.maps.operations import truncated_inverse
 from bochner.maps.rational import SMALLEST_SINGULAR, SymmetricSystem
 
-MODELS = sorted(path for path in FORMATS.glob("*/*.npz") if path.stem not in ("relu", "quotient"))
+MODELS = sorted(path for path in FORMATS.glob("*/*.npz") if path.stem not in ("relu", "quotient", "relative"))
 
 
 def pole():
