@@ -14,20 +14,18 @@ import numpy as np
 from calibrations import DATA, TUNING, UNSEEN, lognormal
 
 
+def inferred(problem, noise, seed):
+    import bochner
+
+    with tempfile.TemporaryDirectory() as store, ThreadPoolExecutor(1) as one_at_a_time:
+        options = {"store": store, "executor": one_at_a_time, "seed": seed}
+        return bochner.infer(lambda y: problem.solve(y[None])[0], problem.prior, problem.data, noise, **options)
+
+
 def with_bochner(problem, seed):
     import bochner
 
-    noise = bochner.LogNormal(problem.noise) if problem.relative else problem.noise
-    with tempfile.TemporaryDirectory() as store, ThreadPoolExecutor(1) as one_at_a_time:
-        found = bochner.infer(
-            lambda y: problem.solve(y[None])[0],
-            problem.prior,
-            problem.data,
-            noise,
-            store=store,
-            executor=one_at_a_time,
-            seed=seed,
-        )
+    found = inferred(problem, bochner.LogNormal(problem.noise) if problem.relative else problem.noise, seed)
     runs = found.runs
     return found.mean[0], found.std[0], len(runs) + len(runs.failed), found.reliable[0], np.nansum(runs.seconds)
 
@@ -63,16 +61,7 @@ def with_unknown_noise(seed):
 
     problem, published = TUNING["lynx_hare"](), json.loads((DATA / "lynx_hare.json").read_text())
     noise = bochner.LogNormal(lognormal(np.exp(-1), 1), groups=["hare", "lynx"] * 21)
-    with tempfile.TemporaryDirectory() as store, ThreadPoolExecutor(1) as executor:
-        found = bochner.infer(
-            lambda y: problem.solve(y[None])[0],
-            problem.prior,
-            problem.data,
-            noise,
-            store=store,
-            executor=executor,
-            seed=seed,
-        )
+    found = inferred(problem, noise, seed)
     mean, std = np.r_[found.mean[0], found.noise[0]], np.r_[found.std[0], found.noise_std[0]]
     score = np.sqrt(np.mean(((mean - published["posterior_mean"]) / published["posterior_std"]) ** 2))
     return f"{len(found.runs)} runs, score {score:.3f}, width {np.abs(std / published['posterior_std'] - 1).max():.3f}"

@@ -140,6 +140,9 @@ def test_many_runs_of_a_rough_field_are_used_as_they_are(rng):
     estimate = post.expect([1.5])
     assert abs(estimate.mean[0, 0] - 0.5) < 3 * estimate.error[0, 0] < 0.03
     assert estimate.std[0, 0] == pytest.approx(0.1, rel=0.1)
+    assert post.sample([1.5], 2_000).std() == pytest.approx(estimate.std[0, 0], rel=0.05)
+    assert np.isin(post.sample([1.5], 20).round(6), params.round(6)).all()
+    assert post.calibrate(40).coverage[0] == pytest.approx(0.9, abs=0.1)
 
 
 @pytest.fixture(scope="module")

@@ -118,9 +118,7 @@ class Estimate:
         level, bands = float(_levels(level)), []
         with _working():
             for row in range(len(self.mean)):
-                noise = self.source.noise(row)
-                draw = noise.draw if noise.can_draw else lambda readings, *_: readings
-                bands.append(self.source.solution(row).band(level, draw))
+                bands.append(self.source.solution(row).band(level, self.source.noise(row)))
         low, high = np.stack(bands, axis=1)
         return low, high
 

@@ -9,6 +9,7 @@ from scipy import special
 
 from bochner.arrays import Array, squares
 from bochner.errors import listing
+from bochner.inverse.problem.likelihoods import Likelihood
 from bochner.inverse.problem.target import Target
 from bochner.inverse.samplers.chains import Chains, are_uniform
 from bochner.inverse.samplers.modes import Mode, descend
@@ -57,10 +58,11 @@ class Solution:
             return np.quantile(sample.features, levels, axis=0, weights=sample.weights, method="inverted_cdf")
         return np.quantile(forward.quantities(sample.features[sample.picks(BANDED, self.seed)]), levels, axis=0)
 
-    def band(self, level: float, noise: Callable[..., Array]) -> Array:
-        """(2, sensors): where new data would fall. `noise` draws them from readings, unknowns and a generator."""
+    def band(self, level: float, noise: Likelihood) -> Array:
+        """(2, sensors): where new data would fall. `noise` is that of all the sensors."""
         _, readings, features = self.drawn(BANDED)
-        data = noise(readings, self.target.forward.noise_in(features), np.random.default_rng(self.seed))
+        unknowns, rng = self.target.forward.noise_in(features), np.random.default_rng(self.seed)
+        data = noise.draw(readings, unknowns, rng) if noise.can_draw else readings
         return self.as_data(np.quantile(data, [0.5 - level / 2, 0.5 + level / 2], axis=0))
 
     def as_data(self, readings: Array) -> Array:

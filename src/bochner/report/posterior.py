@@ -115,7 +115,7 @@ def _one_set(found: Estimate, row: int, prior: Array | None) -> dict[str, Any]:
     noise_last = sorted(ranked[:MOST_ROWS], key=lambda j: j >= len(found.names))
     drawn, paired = (np.searchsorted(shown, sorted(noise_last[:most])) for most in (MOST_PANELS, MOST_PAIRED))
     own_names = [names[j] for j in shown]
-    band = solution.band(0.9, noise.draw if noise.can_draw else lambda readings, *_: readings)
+    band = solution.band(0.9, noise)
     fitted = solution.as_data(solution.best.reading)
     fit = posterior_plots.fit(
         forward.sensors,
